@@ -1,0 +1,15 @@
+# Finds what Ferry builds on. UCX is required; the rest is optional, and its absence is reported.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(UCX REQUIRED IMPORTED_TARGET ucx>=1.13)
+
+set(FERRY_HAVE_CUDA OFF)
+if(FERRY_CUDA)
+  find_package(CUDAToolkit 12.0 QUIET)
+endif()
+if(FERRY_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
+  set(FERRY_HAVE_CUDA ON)
+  message(STATUS "Ferry: CUDA ${CUDAToolkit_VERSION}")
+else()
+  message(STATUS "Ferry: no CUDA toolkit (12.0 or later) in use, so this build is host-only")
+endif()

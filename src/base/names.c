@@ -1,0 +1,37 @@
+/* The version, and the names of the public enumerations. */
+#include <ferry.h>
+
+int ferry_version(void)
+{
+    return FERRY_VERSION;
+}
+
+const char *ferry_status_string(ferry_status_t status)
+{
+    static const char *const names[] = {
+        [FERRY_OK] = "success",
+        [FERRY_PENDING] = "pending",
+        [FERRY_ERR_INVALID] = "invalid argument",
+        [FERRY_ERR_SIZE] = "size mismatch",
+        [FERRY_ERR_TIMEOUT] = "deadline passed",
+        [FERRY_ERR_PEER] = "peer lost",
+        [FERRY_ERR_CANCELED] = "canceled",
+        [FERRY_ERR_ABORTED] = "aborted",
+        [FERRY_ERR_NOMEM] = "out of resources",
+        [FERRY_ERR_UNSUPPORTED] = "unsupported",
+        [FERRY_ERR_BOOTSTRAP] = "bootstrap failed",
+        [FERRY_ERR_TRANSPORT] = "transport error",
+        [FERRY_ERR_DEVICE] = "device error",
+    };
+    return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";
+}
+
+const char *ferry_route_string(ferry_route_t route)
+{
+    static const char *const names[] = {
+        [FERRY_ROUTE_AUTO] = "auto",     [FERRY_ROUTE_HOST] = "host",
+        [FERRY_ROUTE_IPC] = "ipc",       [FERRY_ROUTE_STAGED] = "staged",
+        [FERRY_ROUTE_DIRECT] = "direct",
+    };
+    return (size_t)route < sizeof names / sizeof *names ? names[route] : "unknown route";
+}

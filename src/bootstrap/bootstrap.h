@@ -1,0 +1,34 @@
+/* Finds the other ranks of the job and exchanges a few bytes with them, before UCX is up. */
+#ifndef FERRY_BOOTSTRAP_BOOTSTRAP_H
+#define FERRY_BOOTSTRAP_BOOTSTRAP_H
+
+#include "base/settings.h"
+
+typedef struct fy_bootstrap fy_bootstrap_t;
+
+/* One blob from each rank. */
+typedef struct {
+    char *data;
+    size_t *offsets; /* rank r's blob is data[offsets[r] .. offsets[r + 1]), at any alignment */
+} fy_gathered_t;
+
+/* Uses config->allgather if it is set, and the launcher otherwise. `config` is complete and
+ * valid. settings->bootstrap_timeout bounds the open and all of the exchanges together. */
+ferry_status_t fy_bootstrap_open(const ferry_config_t *config, const fy_settings_t *settings,
+                                 fy_bootstrap_t **bootstrap);
+void fy_bootstrap_close(fy_bootstrap_t *bootstrap);
+
+int fy_bootstrap_rank(const fy_bootstrap_t *bootstrap);
+int fy_bootstrap_size(const fy_bootstrap_t *bootstrap);
+
+/* Gathers blobs whose lengths may differ, up to 1 MiB each. A rank whose set-up has failed passes
+ * that status as `mine` and no blob: it gets `mine` back with ferry_last_error unchanged, and
+ * every other rank gets FERRY_ERR_BOOTSTRAP with that rank's number and message. */
+ferry_status_t fy_bootstrap_exchange(fy_bootstrap_t *bootstrap, ferry_status_t mine,
+                                     const void *blob, size_t bytes, fy_gathered_t *all);
+void fy_gathered_free(fy_gathered_t *all);
+
+/* Says which launcher would be used, and the rank and size that it gives. Contacts nobody. */
+void fy_bootstrap_describe(const fy_settings_t *settings, fy_text_t *text);
+
+#endif
