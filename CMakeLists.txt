@@ -5,6 +5,8 @@ project(Ferry VERSION 0.1.0 LANGUAGES C
 option(FERRY_CUDA "Support CUDA GPUs if the toolkit is found" ON)
 option(FERRY_TOOLS "Build ferry-bench, ferry-info and the examples" ON)
 option(FERRY_TESTS "Build the tests" ON)
+option(FERRY_MPI "Use MPI in the tools and tests if it is found" ON)
+option(FERRY_FUZZ "Build the libFuzzer targets, which need clang" OFF)
 option(FERRY_WERROR "Treat compiler warnings as errors" OFF)
 set(FERRY_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -22,14 +24,33 @@ set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
+if(FERRY_TOOLS OR FERRY_TESTS)
+  include(cmake/Programs.cmake)
+endif()
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wstrict-prototypes;-Wmissing-prototypes>"
-  "$<$<AND:$<COMPILE_LANGUAGE:C>,$<BOOL:${FERRY_WERROR}>>:-Werror>")
+  "$<$<AND:$<COMPILE_LANGUAGE:C>,$<BOOL:${FERRY_WERROR}>>:-Werror>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${FERRY_WERROR}>>:-Werror=all-warnings>")
 if(FERRY_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:C>:-fsanitize=${FERRY_SANITIZE};-fno-omit-frame-pointer>")
   add_link_options(-fsanitize=${FERRY_SANITIZE})
 endif()
 
 add_subdirectory(src)
+
+set(folders)
+if(FERRY_TOOLS)
+  list(APPEND folders tools examples)
+endif()
+if(FERRY_TESTS)
+  enable_testing()
+  list(APPEND folders tests)
+endif()
+foreach(folder IN LISTS folders)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

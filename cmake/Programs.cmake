@@ -1,0 +1,23 @@
+# What the tools, examples and tests use and the library does not: the CUDA language and MPI.
+if(FERRY_HAVE_CUDA)
+  if(NOT CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  endif()
+  # Machine code for Hopper, and PTX that the driver compiles for any other GPU since Turing.
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 90-real)
+  endif()
+  set(CMAKE_CUDA_STANDARD 17)
+  enable_language(CUDA)
+endif()
+
+set(FERRY_HAVE_MPI OFF)
+if(FERRY_MPI)
+  find_package(MPI QUIET COMPONENTS C)
+endif()
+if(FERRY_MPI AND MPI_C_FOUND)
+  set(FERRY_HAVE_MPI ON)
+  message(STATUS "Ferry: MPI ${MPI_C_VERSION}, launched by ${MPIEXEC_EXECUTABLE}")
+else()
+  message(STATUS "Ferry: no MPI in use, so ferry-bench measures Ferry alone")
+endif()
