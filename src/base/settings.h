@@ -78,4 +78,15 @@ ferry_status_t fy_settings_read(fy_settings_t *settings);
 /* One line for each variable, with its effective value. */
 void fy_settings_describe(const fy_settings_t *settings, fy_text_t *text);
 
+enum {
+    FY_RANKS_MAX = 1 << 20 /* the largest job */
+};
+
+/* The two halves of fy_settings_read, on a NULL-terminated list of NAME=value entries. */
+ferry_status_t fy_settings_parse(char *const *entries, fy_settings_t *settings);
+void fy_settings_warn_unknown(char *const *entries);
+
+/* The table of docs/settings.md. */
+void fy_settings_reference(fy_text_t *text);
+
 #endif

@@ -1,0 +1,162 @@
+#include "bootstrap/interfaces.h"
+
+#include "base/log.h"
+#include "bootstrap/network.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    ROUTES_ASKED = 16 /* other hosts' ranks that the routing table is asked about */
+};
+
+/* How sure it is that a link reaches the other hosts. The links of the best grade are chosen. */
+typedef enum {
+    GRADE_USELESS,
+    GRADE_ROUTED,          /* the kernel would send from it to some host */
+    GRADE_SUBNET_DOUBTFUL, /* shares a subnet with every host, but may be a local bridge */
+    GRADE_SUBNET
+} grade_t;
+
+typedef struct {
+    bool duplicate; /* another host has the same address, as with docker0 */
+    bool routed;
+    int neighbours; /* ranks on other hosts that have an address in its subnet */
+} evidence_t;
+
+static size_t bytes_of(const fy_network_t *network)
+{
+    return offsetof(fy_network_t, links) + network->link_count * sizeof(fy_link_t);
+}
+
+static ferry_status_t read_network(const fy_gathered_t *all, int rank, fy_network_t *network)
+{
+    size_t bytes = all->offsets[rank + 1] - all->offsets[rank];
+    network->link_count = 0;
+    if (bytes <= sizeof *network)
+        memcpy(network, all->data + all->offsets[rank], bytes);
+    if (bytes != bytes_of(network))
+        return fy_fail(FERRY_ERR_BOOTSTRAP, "rank %d sent a malformed list of interfaces", rank);
+    return FERRY_OK;
+}
+
+static bool has_address(const fy_network_t *network, const fy_link_t *link)
+{
+    for (uint32_t i = 0; i < network->link_count; i++)
+        if (memcmp(network->links[i].address, link->address, sizeof link->address) == 0)
+            return true;
+    return false;
+}
+
+static bool in_subnet(const fy_link_t *own, const fy_link_t *other)
+{
+    int whole = own->prefix / 8;
+    int rest = own->prefix % 8;
+    return memcmp(own->address, other->address, (size_t)whole) == 0 &&
+           (rest == 0 || (own->address[whole] ^ other->address[whole]) >> (8 - rest) == 0);
+}
+
+static bool is_reachable(const fy_network_t *own, const fy_link_t *remote)
+{
+    return remote->kind != FY_LINK_DEAD_END && !has_address(own, remote);
+}
+
+static void weigh(const fy_network_t *own, const fy_network_t *other, evidence_t *evidence)
+{
+    for (uint32_t i = 0; i < own->link_count; i++) {
+        bool neighbour = false;
+        for (uint32_t j = 0; j < other->link_count; j++)
+            neighbour |=
+                in_subnet(&own->links[i], &other->links[j]) && is_reachable(own, &other->links[j]);
+        evidence[i].neighbours += neighbour;
+        evidence[i].duplicate |= has_address(other, &own->links[i]);
+    }
+}
+
+static void ask_routes(const fy_network_t *own, const fy_network_t *other, evidence_t *evidence)
+{
+    for (uint32_t j = 0; j < other->link_count; j++) {
+        const fy_link_t *remote = &other->links[j];
+        int link = is_reachable(own, remote) ? fy_network_route(own, remote) : -1;
+        if (link >= 0)
+            evidence[link].routed = true;
+    }
+}
+
+static grade_t grade(const fy_link_t *link, const evidence_t *evidence, int remote_ranks)
+{
+    if (evidence->duplicate || link->kind == FY_LINK_DEAD_END)
+        return GRADE_USELESS;
+    if (evidence->neighbours == remote_ranks)
+        return link->kind == FY_LINK_PLAIN ? GRADE_SUBNET : GRADE_SUBNET_DOUBTFUL;
+    return evidence->routed || evidence->neighbours ? GRADE_ROUTED : GRADE_USELESS;
+}
+
+static void add_best(const fy_network_t *own, const evidence_t *evidence, int remote_ranks,
+                     fy_text_t *list)
+{
+    for (grade_t wanted = GRADE_SUBNET; wanted != GRADE_USELESS && !list->length; wanted--)
+        for (uint32_t i = 0; i < own->link_count; i++)
+            if (grade(&own->links[i], &evidence[i], remote_ranks) == wanted)
+                fy_network_add_name(list, own->links[i].name);
+}
+
+static void warn_of_no_path(const fy_network_t *own, const evidence_t *evidence)
+{
+    char links[FY_ERROR_MAX / 2];
+    fy_text_t text = fy_text(links, sizeof links);
+    for (uint32_t i = 0; i < own->link_count; i++) {
+        fy_text_add(&text, "%s", i ? ", " : "");
+        fy_network_add_link(&text, &own->links[i]);
+        fy_text_add(&text, evidence[i].duplicate ? " is on another host too" : " has no route");
+    }
+    fy_log(FERRY_LOG_WARN,
+           "no interface seems to reach the other hosts (%s); name one in UCX_NET_DEVICES",
+           own->link_count ? links : "none is up");
+}
+
+static ferry_status_t choose(const fy_network_t *own, const fy_gathered_t *all, int size,
+                             fy_text_t *list)
+{
+    evidence_t evidence[FY_LINKS_MAX] = {0};
+    int remote_ranks = 0;
+    for (int rank = 0; rank < size; rank++) {
+        fy_network_t other;
+        ferry_status_t status = read_network(all, rank, &other);
+        if (status != FERRY_OK)
+            return status;
+        if (other.link_count == own->link_count && memcmp(&other, own, bytes_of(own)) == 0)
+            continue;
+        weigh(own, &other, evidence);
+        if (remote_ranks++ < ROUTES_ASKED)
+            ask_routes(own, &other, evidence);
+    }
+    if (remote_ranks == 0) {
+        if (own->has_loopback)
+            fy_network_add_name(list, "lo");
+        return FERRY_OK;
+    }
+    add_best(own, evidence, remote_ranks, list);
+    fy_network_add_rdma(list, "/sys/class/infiniband");
+    if (!list->length && !getenv("UCX_NET_DEVICES"))
+        warn_of_no_path(own, evidence);
+    return FERRY_OK;
+}
+
+ferry_status_t fy_interfaces_choose(fy_bootstrap_t *bootstrap, ferry_status_t mine,
+                                    char devices[FY_DEVICE_LIST_MAX])
+{
+    fy_text_t list = fy_text(devices, FY_DEVICE_LIST_MAX);
+    fy_network_t own = {0};
+    fy_gathered_t all;
+    if (mine == FERRY_OK)
+        mine = fy_network_survey(&own);
+    ferry_status_t status = fy_bootstrap_exchange(bootstrap, mine, &own, bytes_of(&own), &all);
+    if (status != FERRY_OK)
+        return status;
+    status = choose(&own, &all, fy_bootstrap_size(bootstrap), &list);
+    fy_gathered_free(&all);
+    fy_log(FERRY_LOG_INFO, "network devices that reach the peers: %s",
+           list.length ? devices : "unknown");
+    return status;
+}

@@ -1,0 +1,27 @@
+/* Works out from the environment who started this process, and so how to reach the others. */
+#ifndef FERRY_BOOTSTRAP_LAUNCHER_H
+#define FERRY_BOOTSTRAP_LAUNCHER_H
+
+#include "base/settings.h"
+#include "base/settings_values.h"
+
+enum {
+    FY_TOKEN_MAX = 128
+};
+
+typedef struct {
+    const char *name;
+    fy_bootstrap_choice_t client; /* never FY_BOOTSTRAP_AUTO */
+    int rank, size;               /* -1 where only PMIx knows */
+
+    /* For the TCP client */
+    char host[FY_HOST_MAX];
+    int port;
+    char root[512]; /* for messages: the address, and the variables that gave it */
+    char token[FY_TOKEN_MAX];
+} fy_launcher_t;
+
+/* Contacts nobody. docs/launching.md gives the order of the launchers. */
+ferry_status_t fy_launcher_detect(const fy_settings_t *settings, fy_launcher_t *launcher);
+
+#endif
