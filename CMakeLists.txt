@@ -42,7 +42,7 @@ endif()
 add_subdirectory(src)
 
 set(folders)
-if(FERRY_TOOLS)
+if(FERRY_TOOLS AND TARGET ferry)
   list(APPEND folders tools examples)
 endif()
 if(FERRY_TESTS)

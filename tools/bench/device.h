@@ -1,0 +1,65 @@
+/* The kinds of memory, and the work that a workload puts on their device's stream. */
+#ifndef BENCH_DEVICE_H
+#define BENCH_DEVICE_H
+
+#include "util.h"
+
+enum {
+    STAMP_LIMIT = 128
+};
+
+/* Work goes on the stream and the call returns, unless noted. Host memory has no stream, so there
+ * the work is done at once. devices/pattern.h defines the payloads. */
+typedef struct device {
+    bool is_gpu;
+    ferry_stream_t stream, side_stream;
+    bool busy; /* the stream may have unfinished work */
+
+    void (*open)(struct device *device);  /* optional */
+    void (*close)(struct device *device); /* optional */
+    void (*synchronize)(ferry_stream_t stream);
+    void (*fill)(ferry_stream_t stream, void *buffer, size_t bytes, uint32_t seed);
+    /* Waits for the stream, and tells whether the buffer holds the payload of `seed`. */
+    bool (*holds)(ferry_stream_t stream, const void *buffer, size_t bytes, uint32_t seed);
+    /* Adds `steps` to the buffer's markers, and notes the device's time in stamp `stamp`. */
+    void (*advance)(ferry_stream_t stream, void *buffer, size_t bytes, int steps, int stamp);
+    /* Waits for the stream, and gives all STAMP_LIMIT stamps in nanoseconds. */
+    const uint64_t *(*stamps)(ferry_stream_t stream);
+    /* One matrix product, which takes a fraction of a millisecond and fills a GPU. */
+    void (*multiply)(ferry_stream_t stream);
+    void (*copy)(ferry_stream_t stream, void *to, const void *from, size_t bytes);
+    void *(*allocate_pinned)(size_t bytes);
+    void (*free_pinned)(void *memory, size_t bytes);
+} device_t;
+
+typedef struct {
+    const char *name, *summary;
+    device_t *device;
+    void *(*allocate)(size_t bytes);
+    void (*free)(void *memory, size_t bytes);
+} memory_t;
+
+/* Ends with NULL. */
+extern const memory_t *const memories[];
+extern const memory_t host_memory, cpu_memory, gpu_memory, gpu_async_memory, gpu_vmm_memory;
+
+/* Waits for the stream if work has been put on it since the last wait. */
+void device_drain(device_t *device);
+
+/* Runs `count` matrix products on `stream` and waits for them. Returns the seconds taken. */
+double device_multiply(device_t *device, ferry_stream_t stream, int count);
+
+/* How many matrix products take at least `seconds`. */
+int device_products_in(device_t *device, double seconds);
+
+typedef struct {
+    bool open;
+    int mps; /* 1 on, 0 off, -1 unknown */
+    char name[256];
+    char uuid[16];
+} gpu_t;
+
+/* Makes one of the host's GPUs current and describes it. With none, it leaves `gpu` alone. */
+void cuda_open(int local_rank, gpu_t *gpu);
+
+#endif

@@ -1,0 +1,90 @@
+#include "devices/kernels.h"
+#include "devices/pattern.h"
+
+namespace
+{
+
+constexpr unsigned THREADS = 256;
+constexpr unsigned TILE = 16;
+
+__device__ size_t first_index()
+{
+    return blockIdx.x * size_t{THREADS} + threadIdx.x;
+}
+
+__global__ void fill(uint8_t *buffer, size_t bytes, uint32_t seed)
+{
+    for (size_t i = first_index(); i < bytes / 4; i += gridDim.x * THREADS)
+        reinterpret_cast<uint32_t *>(buffer)[i] = pattern_word(seed, i);
+    size_t tail = bytes / 4 * 4 + first_index();
+    if (tail < bytes)
+        buffer[tail] = pattern_byte(seed, tail);
+}
+
+__global__ void compare(const uint8_t *buffer, size_t bytes, uint32_t seed, uint64_t *differs)
+{
+    bool same = true;
+    for (size_t i = first_index(); i < bytes / 4; i += gridDim.x * THREADS)
+        same &= reinterpret_cast<const uint32_t *>(buffer)[i] == pattern_word(seed, i);
+    size_t tail = bytes / 4 * 4 + first_index();
+    if (!same || (tail < bytes && buffer[tail] != pattern_byte(seed, tail)))
+        *differs = 1;
+}
+
+__global__ void advance(uint8_t *buffer, size_t bytes, int steps, uint64_t *stamp)
+{
+    pattern_advance(buffer, bytes, threadIdx.x, steps);
+    if (threadIdx.x == 0) {
+        uint64_t time;
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+        *stamp = time;
+    }
+}
+
+__global__ void square(const float *factor, float *product)
+{
+    __shared__ float left[TILE][TILE], right[TILE][TILE];
+    unsigned x = threadIdx.x, y = threadIdx.y;
+    unsigned column = blockIdx.x * TILE + x, row = blockIdx.y * TILE + y;
+    float sum = 0;
+    for (unsigned start = 0; start < MATRIX_ORDER; start += TILE) {
+        left[y][x] = factor[row * MATRIX_ORDER + start + x];
+        right[y][x] = factor[(start + y) * MATRIX_ORDER + column];
+        __syncthreads();
+        for (unsigned k = 0; k < TILE; k++)
+            sum += left[y][k] * right[k][x];
+        __syncthreads();
+    }
+    product[row * MATRIX_ORDER + column] = sum;
+}
+
+unsigned blocks_for(size_t bytes)
+{
+    size_t blocks = bytes / 4 / THREADS + 1;
+    return blocks < 2048 ? static_cast<unsigned>(blocks) : 2048;
+}
+
+} // namespace
+
+void launch_fill(cudaStream_t stream, void *buffer, size_t bytes, uint32_t seed)
+{
+    fill<<<blocks_for(bytes), THREADS, 0, stream>>>(static_cast<uint8_t *>(buffer), bytes, seed);
+}
+
+void launch_compare(cudaStream_t stream, const void *buffer, size_t bytes, uint32_t seed,
+                    uint64_t *differs)
+{
+    compare<<<blocks_for(bytes), THREADS, 0, stream>>>(static_cast<const uint8_t *>(buffer), bytes,
+                                                       seed, differs);
+}
+
+void launch_advance(cudaStream_t stream, void *buffer, size_t bytes, int steps, uint64_t *stamp)
+{
+    advance<<<1, MARKER_LIMIT, 0, stream>>>(static_cast<uint8_t *>(buffer), bytes, steps, stamp);
+}
+
+void launch_square(cudaStream_t stream, const float *factor, float *product)
+{
+    dim3 blocks(MATRIX_ORDER / TILE, MATRIX_ORDER / TILE), threads(TILE, TILE);
+    square<<<blocks, threads, 0, stream>>>(factor, product);
+}

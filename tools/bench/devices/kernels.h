@@ -1,0 +1,28 @@
+/* Launches of the benchmark's kernels. Every pointer is to device memory. */
+#ifndef BENCH_DEVICES_KERNELS_H
+#define BENCH_DEVICES_KERNELS_H
+
+#include <cuda_runtime_api.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    MATRIX_ORDER = 1024
+};
+
+void launch_fill(cudaStream_t stream, void *buffer, size_t bytes, uint32_t seed);
+/* Stores 1 in `differs` if the buffer is not the payload of `seed`. */
+void launch_compare(cudaStream_t stream, const void *buffer, size_t bytes, uint32_t seed,
+                    uint64_t *differs);
+void launch_advance(cudaStream_t stream, void *buffer, size_t bytes, int steps, uint64_t *stamp);
+void launch_square(cudaStream_t stream, const float *factor, float *product);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,77 @@
+#include "job.h"
+#include "library.h"
+
+#include <stdio.h>
+
+enum {
+    TAG = 0
+};
+
+static void open_ferry(library_state_t *state)
+{
+    int version = ferry_version();
+    state->takes_gpu_pointers = true;
+    snprintf(state->text, sizeof state->text, "Ferry %d.%d.%d", version / 10000,
+             version / 100 % 100, version % 100);
+}
+
+static void post(const group_t *group)
+{
+    for (size_t i = 0; i < group->count; i++) {
+        const transfer_t *t = &group->transfers[i];
+        must(t->send
+                 ? ferry_isend(job.comm, t->buffer, t->bytes, t->peer, TAG, group->stream, NULL)
+                 : ferry_irecv(job.comm, t->buffer, t->bytes, t->peer, TAG, group->stream, NULL));
+    }
+}
+
+static void wait_posted(const group_t *group)
+{
+    must(group->stream.kind == FERRY_STREAM_NONE ? ferry_flush(job.comm)
+                                                 : ferry_enqueue_flush(job.comm, group->stream));
+}
+
+static ferry_status_t transfer_on_host(const transfer_t *t, ferry_stream_t none,
+                                       ferry_message_t *got)
+{
+    return t->send ? ferry_send(job.comm, t->buffer, t->bytes, t->peer, TAG, none)
+                   : ferry_recv(job.comm, t->buffer, t->bytes, t->peer, TAG, none, got);
+}
+
+static ferry_status_t transfer_on_stream(const transfer_t *t, ferry_stream_t stream)
+{
+    return t->send ? ferry_enqueue_send(job.comm, t->buffer, t->bytes, t->peer, TAG, stream)
+                   : ferry_enqueue_recv(job.comm, t->buffer, t->bytes, t->peer, TAG, stream);
+}
+
+static bool exchange(const group_t *group)
+{
+    if (group->count != 1)
+        return false;
+    must(group->stream.kind == FERRY_STREAM_NONE
+             ? transfer_on_host(group->transfers, group->stream, NULL)
+             : transfer_on_stream(group->transfers, group->stream));
+    return true;
+}
+
+static void settle(void)
+{
+    must(ferry_flush(job.comm));
+}
+
+static const char *route(const transfer_t *transfer)
+{
+    ferry_message_t got = {.route = FERRY_ROUTE_AUTO};
+    must(transfer_on_host(transfer, ferry_no_stream(), &got));
+    return ferry_route_string(got.route);
+}
+
+const library_t ferry_library = {.name = "ferry",
+                                 .summary = "Ferry",
+                                 .knows_streams = true,
+                                 .open = open_ferry,
+                                 .post = post,
+                                 .wait = wait_posted,
+                                 .exchange = exchange,
+                                 .settle = settle,
+                                 .route = route};

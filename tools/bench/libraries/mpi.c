@@ -1,0 +1,77 @@
+/* MPI's default error handler ends the job, so no call here is checked. */
+#include "job.h"
+#include "library.h"
+
+#include <mpi.h>
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    TAG = 0
+};
+
+static MPI_Request requests[TRANSFER_LIMIT];
+
+/* Open MPI claims CUDA support even when the UCX beneath it would crash on a GPU pointer. */
+static bool is_cuda_aware(void)
+{
+#if defined(MPIX_CUDA_AWARE_SUPPORT) && MPIX_CUDA_AWARE_SUPPORT
+    return job.on_gpu && MPIX_Query_cuda_support() && ucx_has_cuda();
+#else
+    return false;
+#endif
+}
+
+static void open_mpi(library_state_t *state)
+{
+    if (!job.over_mpi) {
+        library_refuse(state, "the ranks were not started through MPI");
+        return;
+    }
+    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length;
+    MPI_Get_library_version(version, &length);
+    snprintf(state->text, sizeof state->text, "%.*s", (int)strcspn(version, ",\n"), version);
+    state->takes_gpu_pointers = is_cuda_aware();
+}
+
+static void post(const group_t *group)
+{
+    for (size_t i = 0; i < group->count; i++) {
+        const transfer_t *t = &group->transfers[i];
+        if (t->send)
+            MPI_Isend(t->buffer, (int)t->bytes, MPI_BYTE, t->peer, TAG, MPI_COMM_WORLD,
+                      &requests[i]);
+        else
+            MPI_Irecv(t->buffer, (int)t->bytes, MPI_BYTE, t->peer, TAG, MPI_COMM_WORLD,
+                      &requests[i]);
+    }
+}
+
+static void wait_posted(const group_t *group)
+{
+    MPI_Waitall((int)group->count, requests, MPI_STATUSES_IGNORE);
+}
+
+static bool exchange(const group_t *group)
+{
+    const transfer_t *t = group->transfers;
+    if (group->count != 1)
+        return false;
+    if (t->send)
+        MPI_Send(t->buffer, (int)t->bytes, MPI_BYTE, t->peer, TAG, MPI_COMM_WORLD);
+    else
+        MPI_Recv(t->buffer, (int)t->bytes, MPI_BYTE, t->peer, TAG, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+    return true;
+}
+
+const library_t mpi_library = {.name = "mpi",
+                               .summary = "MPI, after a stream synchronisation",
+                               .open = open_mpi,
+                               .post = post,
+                               .wait = wait_posted,
+                               .exchange = exchange};

@@ -1,0 +1,94 @@
+/* The libraries under measurement. To add one, write a file in libraries/ and list it in library.c.
+ */
+#ifndef BENCH_LIBRARY_H
+#define BENCH_LIBRARY_H
+
+#include "device.h"
+
+enum {
+    TRANSFER_LIMIT = 512
+};
+
+/* Transfers between two ranks match in the order in which they are made. */
+typedef struct {
+    bool send;
+    int peer;
+    void *buffer;
+    size_t bytes;
+} transfer_t;
+
+/* A list of up to TRANSFER_LIMIT transfers. With a stream, they follow the work on it, and work
+ * added after their wait follows them. With none, the buffers are ready and the host waits. */
+typedef struct {
+    const transfer_t *transfers;
+    size_t count;
+    ferry_stream_t stream;
+} group_t;
+
+typedef struct {
+    bool usable;
+    bool takes_gpu_pointers;
+    char text[256]; /* the version and mode, or why it is not usable */
+} library_state_t;
+
+typedef struct {
+    const char *name, *summary;
+    bool knows_streams; /* if not, its groups have no stream: the benchmark synchronises first */
+    bool gpu_only;
+
+    /* Every rank calls `open`, and all must come to the same `usable`. */
+    void (*open)(library_state_t *state);
+    void (*post)(const group_t *group);
+    void (*wait)(const group_t *group); /* for the group just posted */
+
+    /* The rest are optional. */
+    void (*close)(void);
+    bool (*exchange)(const group_t *group); /* posts and waits, or returns false to decline */
+    void (*settle)(void);                   /* after a batch, untimed */
+    void (*progress)(void);                 /* while this rank waits for a control message */
+    /* Makes one transfer, and on the receiver names its route. */
+    const char *(*route)(const transfer_t *transfer);
+} library_t;
+
+/* Ends with NULL. Ferry is first. */
+extern const library_t *const libraries[];
+extern const library_t ferry_library, mpi_library, ucx_library, nccl_library;
+
+/* Opens the chosen libraries. Every rank calls these. */
+void libraries_open(void);
+void libraries_close(void);
+
+/* NULL for a library that was not chosen. */
+const library_state_t *library_state(const library_t *library);
+
+/* Marks a library as not usable, with the reason. */
+void library_refuse(library_state_t *state, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* One allocation from which the workloads cut their buffers. */
+typedef struct {
+    const memory_t *memory;
+    char *base;
+    size_t bytes;
+    char *mirror; /* as much pinned memory, once a library needs staging */
+} arena_t;
+
+/* A library at work on an arena. It supplies what the library lacks: stream order and staging. */
+typedef struct {
+    const library_t *library;
+    arena_t *arena;
+    bool staged;
+} channel_t;
+
+channel_t channel_open(const library_t *library, arena_t *arena);
+void channel_post(const channel_t *channel, const group_t *group);
+void channel_wait(const channel_t *channel, const group_t *group);
+void channel_exchange(const channel_t *channel, const group_t *group);
+
+/* Whether UCX, with the variables as they are now, can take GPU pointers. */
+bool ucx_has_cuda(void);
+
+/* Gives the defaults with which a user of UCX would tune it for this run. */
+void ucx_tune(void);
+
+#endif

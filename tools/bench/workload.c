@@ -1,0 +1,144 @@
+#include "workload.h"
+
+#include "job.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+extern const workload_t pingpong_workload, bandwidth_workload, two_way_workload, chain_workload,
+    rate_workload, exchange_workload, overlap_workload, interference_workload, first_workload,
+    ring_workload, pending_workload, idle_workload, flood_workload, footprint_workload;
+
+const workload_t *const workloads[] = {
+    &pingpong_workload, &bandwidth_workload,    &two_way_workload,
+    &chain_workload,    &rate_workload,         &exchange_workload,
+    &overlap_workload,  &interference_workload, &first_workload,
+    &ring_workload,     &pending_workload,      &idle_workload,
+    &flood_workload,    &footprint_workload,    NULL};
+
+enum {
+    POISON = 2 * TRANSFER_LIMIT, /* above every other payload number */
+    SLOT_ALIGNMENT = 256
+};
+
+void figures_add(figures_t *figures, const char *name, double value)
+{
+    if (figures->count == FIGURE_LIMIT)
+        die("a row has more than %d figures", FIGURE_LIMIT);
+    figure_t *figure = &figures->items[figures->count++];
+    snprintf(figure->name, sizeof figure->name, "%s", name);
+    figure->value = value;
+}
+
+double figures_find(const figures_t *figures, const char *name)
+{
+    for (int i = 0; i < figures->count; i++)
+        if (strcmp(figures->items[i].name, name) == 0)
+            return figures->items[i].value;
+    return NAN;
+}
+
+size_t slot_stride(size_t bytes)
+{
+    return (bytes + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
+}
+
+void *batch_slot(const batch_t *batch, size_t slot)
+{
+    return batch->channel.arena->base + slot * slot_stride(batch->bytes);
+}
+
+static uint32_t seed_of(const batch_t *batch, uint32_t payload)
+{
+    return batch->seed * (POISON + 1) + payload;
+}
+
+void batch_fill(batch_t *batch, size_t slot, uint32_t payload)
+{
+    device_t *device = batch->device;
+    device->fill(device->stream, batch_slot(batch, slot), batch->bytes, seed_of(batch, payload));
+}
+
+void batch_poison(batch_t *batch, size_t slot)
+{
+    batch_fill(batch, slot, POISON);
+}
+
+void batch_expect(batch_t *batch, size_t slot, uint32_t payload, int steps)
+{
+    device_t *device = batch->device;
+    void *buffer = batch_slot(batch, slot);
+    if (steps)
+        device->advance(device->stream, buffer, batch->bytes, -steps, STAMP_LIMIT - 1);
+    batch->wrong |= !device->holds(device->stream, buffer, batch->bytes, seed_of(batch, payload));
+}
+
+void batch_advance(batch_t *batch, size_t slot, int round)
+{
+    device_t *device = batch->device;
+    device->advance(device->stream, batch_slot(batch, slot), batch->bytes, 1, round);
+    device->busy = true;
+}
+
+void batch_send(batch_t *batch, size_t slot, int peer, ferry_stream_t stream)
+{
+    transfer_t transfer = {true, peer, batch_slot(batch, slot), batch->bytes};
+    channel_exchange(&batch->channel, &(group_t){&transfer, 1, stream});
+}
+
+void batch_recv(batch_t *batch, size_t slot, int peer, ferry_stream_t stream)
+{
+    transfer_t transfer = {false, peer, batch_slot(batch, slot), batch->bytes};
+    channel_exchange(&batch->channel, &(group_t){&transfer, 1, stream});
+}
+
+static void finish_device_work(device_t *device)
+{
+    device->busy = true;
+    device_drain(device);
+}
+
+void batch_start(batch_t *batch)
+{
+    finish_device_work(batch->device);
+    /* A rank may be asleep in the first barrier. All are awake in the second. */
+    for (int i = 0; i < 2; i++) {
+        if (batch->peer < 0)
+            job_barrier();
+        else
+            job_pair_max(batch->peer, 0);
+    }
+    batch->start = now();
+}
+
+double batch_stop(batch_t *batch)
+{
+    finish_device_work(batch->device);
+    batch->seconds = now() - batch->start;
+    if (batch->channel.library->settle)
+        batch->channel.library->settle();
+    return batch->seconds;
+}
+
+void batch_lap(batch_t *batch, double *lap, size_t units)
+{
+    double time = now();
+    batch->samples[batch->sample_count++] = (time - *lap) * 1e6 / (double)units;
+    *lap = time;
+}
+
+void batch_laps_from_device(batch_t *batch, size_t units)
+{
+    const uint64_t *stamps = batch->device->stamps(batch->device->stream);
+    for (int i = 1; i < batch->rounds; i++)
+        batch->samples[batch->sample_count++] =
+            (double)(stamps[i] - stamps[i - 1]) * 1e-3 / (double)units;
+}
+
+void batch_report_speed(batch_t *batch, size_t units)
+{
+    double seconds = batch->seconds / batch->rounds / (double)units;
+    figures_add(&batch->figures, "median_us", seconds * 1e6);
+    figures_add(&batch->figures, "gb_per_s", (double)batch->bytes / seconds * 1e-9);
+}

@@ -1,0 +1,16 @@
+/* The parts of ferry-info. Each returns the program's exit status. */
+#ifndef INFO_INFO_H
+#define INFO_INFO_H
+
+#include <ferry.h>
+
+/* Every rank calls it, and rank 0 prints each rank's way to each peer. */
+int print_peers(ferry_comm_t *comm);
+
+/* Prints what the communicators of process `pid` are waiting for. */
+int print_dump(int pid);
+
+/* Prints the message on stderr and returns 1. */
+int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#endif

@@ -1,0 +1,92 @@
+/* ferry-info: what Ferry finds on this host, in this job, or in a running process. */
+#include "info.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    EXIT_USAGE = 2
+};
+
+static const char usage[] =
+    "usage: ferry-info             versions, UCX and its transports, GPUs, launcher and settings\n"
+    "       mpirun ... ferry-info  the same for rank 0, then each rank's route to each peer\n"
+    "       ferry-info --dump PID  what a running process waits for, and the messages it holds\n"
+    "       ferry-info --help | --version\n";
+
+int complain(const char *format, ...)
+{
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    fflush(stdout);
+    fprintf(stderr, "ferry-info: %s\n", text);
+    return EXIT_FAILURE;
+}
+
+static int print_description(void)
+{
+    size_t capacity = ferry_describe(NULL, 0) + 1;
+    char *text = malloc(capacity);
+    if (!text)
+        return complain("out of memory");
+    ferry_describe(text, capacity);
+    fputs(text, stdout);
+    free(text);
+    return fflush(stdout) == 0 ? EXIT_SUCCESS : complain("cannot write to stdout");
+}
+
+static int describe_job(void)
+{
+    ferry_comm_t *comm;
+    if (ferry_comm_create(NULL, &comm) != FERRY_OK) {
+        /* This is when the description is needed most. */
+        complain("cannot start a communicator: %s", ferry_last_error());
+        print_description();
+        return EXIT_FAILURE;
+    }
+    int status = ferry_rank(comm) == 0 ? print_description() : EXIT_SUCCESS;
+    if (ferry_size(comm) > 1)
+        status |= print_peers(comm);
+    if (ferry_comm_destroy(comm) != FERRY_OK)
+        status = complain("%s", ferry_last_error());
+    return status;
+}
+
+static int dump(const char *text)
+{
+    char *end;
+    long pid = strtol(text, &end, 10);
+    if (end != text && !*end && pid > 0 && pid <= INT_MAX)
+        return print_dump((int)pid);
+    complain("--dump: '%s' is not a process id", text);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 1)
+        return describe_job();
+    const char *option = argv[1];
+    int is_dump = strcmp(option, "--dump") == 0, expected = is_dump ? 3 : 2;
+    if (argc > expected)
+        complain("unexpected argument '%s' (see --help)", argv[expected]);
+    else if (argc < expected)
+        complain("--dump needs a process id");
+    else if (is_dump)
+        return dump(argv[2]);
+    else if (strncmp(option, "--dump=", strlen("--dump=")) == 0)
+        return dump(strchr(option, '=') + 1);
+    else if (strcmp(option, "--help") == 0 || strcmp(option, "-h") == 0)
+        return fputs(usage, stdout) == EOF;
+    else if (strcmp(option, "--version") == 0)
+        return puts("ferry-info " FERRY_VERSION_TEXT) == EOF;
+    else
+        complain("unknown option '%s' (see --help)", option);
+    return EXIT_USAGE;
+}
