@@ -1,0 +1,163 @@
+# shellcheck shell=bash
+# Shared by the scripts: getting what is missing, building, and keeping a job on this host.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+oldest_ucx=1.13
+
+say() {
+    echo "${0##*/}: $*" >&2
+}
+
+fail() {
+    say "$@"
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+# Prints the comment that follows the first line of the running script.
+usage() {
+    sed -n '2,/^[^#]/s/^# \?//p' "$0"
+}
+
+# Asks for sudo's password only where somebody can type it.
+can_install_packages() {
+    have apt-get || return 1
+    [[ $EUID == 0 ]] && return
+    have sudo && { sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v; }; }
+}
+
+apt_get() {
+    local as_root=()
+    [[ $EUID == 0 ]] || as_root=(sudo)
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >/dev/null
+}
+
+# Installs those of the given Debian packages that are not there yet.
+install_packages() {
+    local package absent=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            absent+=("$package")
+    done
+    ((${#absent[@]})) || return 0
+    say "installing ${absent[*]}"
+    apt_get update || say "the package lists could not be refreshed"
+    apt_get install -y --no-install-recommends "${absent[@]}"
+}
+
+# Prints the Debian packages that would supply what this host lacks.
+missing_packages() {
+    { have cc && have c++ && { have make || have ninja; }; } || echo build-essential
+    have cmake || echo cmake
+    have pkg-config || echo pkg-config
+    pkg-config --atleast-version=$oldest_ucx ucx 2>/dev/null || echo libucx-dev
+    have mpirun || echo openmpi-bin
+    mpicc -E -x c - <<<'#include <mpi.h>' >/dev/null 2>&1 || echo libopenmpi-dev
+}
+
+# conda_create PREFIX SOLVER_ARGUMENT...
+conda_create() {
+    local prefix=$1 tool
+    shift
+    for tool in micromamba mamba conda; do
+        have $tool || continue
+        say "installing from conda-forge into $prefix: $*"
+        $tool create --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@" >&2
+        return
+    done
+    fail "conda-forge's packages are needed, but none of micromamba, mamba and conda is on PATH"
+}
+
+use_conda() {
+    local prefix=$root/build-conda-env packages
+    if ! cmp -s "$root/environment.yml" "$prefix/environment.yml"; then
+        mapfile -t packages < <(sed -n '/^dependencies:/,$s/^ *- //p' "$root/environment.yml")
+        { have cc && have c++; } || packages+=(c-compiler cxx-compiler)
+        rm -rf "$prefix"
+        conda_create "$prefix" "${packages[@]}"
+        cp "$root/environment.yml" "$prefix"
+    fi
+    export PATH=$prefix/bin:$PATH OMPI_CC=${CC:-cc}
+    export CMAKE_PREFIX_PATH=$prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+    export PKG_CONFIG_PATH=$prefix/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+}
+
+# Makes UCX, MPI and the build tools available: the host's own, then the distribution's, then
+# conda-forge's. Sets `conda` if it came to the last.
+get_dependencies() {
+    local missing
+    mapfile -t missing < <(missing_packages)
+    if [[ ! $conda ]] && ((${#missing[@]})); then
+        if can_install_packages; then
+            install_packages "${missing[@]}"
+            mapfile -t missing < <(missing_packages)
+        fi
+        if ((${#missing[@]})); then
+            say "missing or too old, and apt cannot supply it: ${missing[*]}"
+            conda=yes
+        fi
+    fi
+    [[ ! $conda ]] || use_conda
+    say "using UCX $(pkg-config --modversion ucx) and $(mpirun --version | sed -n 1p)"
+}
+
+# Takes the options of scripts/run and scripts/test, and leaves the other arguments in `rest`.
+parse_options() {
+    conda='' build='' cmake_options=() rest=()
+    while (($#)); do
+        case $1 in
+        --conda) conda=yes ;;
+        --build-dir)
+            (($# > 1)) || fail "--build-dir needs a folder"
+            build=$2
+            shift
+            ;;
+        -D?*) cmake_options+=("$1") ;;
+        -h | --help)
+            usage
+            exit
+            ;;
+        *) rest+=("$1") ;;
+        esac
+        shift
+    done
+}
+
+# A folder that is already configured keeps its generator.
+prefer_ninja() {
+    ! have ninja || export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
+}
+
+# Gets the dependencies and builds the given targets in `build`.
+prepare() {
+    get_dependencies
+    prefer_ninja
+    build=${build:-$root/build${conda:+-conda}}
+    cmake -S "$root" -B "$build" "${cmake_options[@]}"
+    cmake --build "$build" --parallel "$(nproc)" --target "$@"
+}
+
+# The scripts start all their ranks on this host, so nothing needs to listen on its network.
+stay_on_loopback() {
+    export UCX_NET_DEVICES=${UCX_NET_DEVICES:-lo} NCCL_SOCKET_IFNAME=lo FI_TCP_IFACE=lo
+    export OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo
+    export PRTE_MCA_prte_if_include=lo PRTE_MCA_oob_tcp_if_include=lo OMPI_MCA_mtl=^ofi
+    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+}
+
+# run_each FUNCTION NAME...: calls the function with each name, whether or not the one before failed.
+run_each() {
+    local function=$1 name start result summary=() outcome=0
+    shift
+    for name in "$@"; do
+        echo "== $name"
+        start=$SECONDS result=ok
+        "$function" "$name" || result=FAILED outcome=1
+        summary+=("$name: $result in $((SECONDS - start)) s")
+    done
+    printf '%s\n' "== summary" "${summary[@]}"
+    return $outcome
+}
