@@ -140,11 +140,11 @@ prepare() {
     cmake --build "$build" --parallel "$(nproc)" --target "$@"
 }
 
-# The scripts start all their ranks on this host, so nothing needs to listen on its network.
+# The scripts start all their ranks on this host, so their traffic needs no network. Open MPI 5's
+# launcher refuses to be held to loopback, but on one host it has no daemon to talk to.
 stay_on_loopback() {
     export UCX_NET_DEVICES=${UCX_NET_DEVICES:-lo} NCCL_SOCKET_IFNAME=lo FI_TCP_IFACE=lo
-    export OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo
-    export PRTE_MCA_prte_if_include=lo PRTE_MCA_oob_tcp_if_include=lo OMPI_MCA_mtl=^ofi
+    export OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_mtl=^ofi
     export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 }
 

@@ -161,8 +161,10 @@ static void parse_time(const char *text)
 
 static void parse_pair(char *text)
 {
-    options.pair[0] = (int)parse_integer("--pair", strsep(&text, ","), 0, INT_MAX);
-    options.pair[1] = text ? (int)parse_integer("--pair", text, 0, INT_MAX) : options.pair[0];
+    char *second = text;
+    strsep(&second, ",");
+    options.pair[0] = (int)parse_integer("--pair", text, 0, INT_MAX);
+    options.pair[1] = second ? (int)parse_integer("--pair", second, 0, INT_MAX) : options.pair[0];
     if (options.pair[0] == options.pair[1])
         refuse("--pair needs two different ranks, such as 0,8");
 }

@@ -98,17 +98,16 @@ static void print_figure(const figure_t *figure)
 
 static void print_row(const task_t *task, const row_t *row)
 {
-    static const workload_t *workload;
-    static const memory_t *memory;
-    if (task->workload != workload || task->arena->memory != memory)
+    static const char *workload, *memory;
+    if (task->workload->name != workload || task->arena->memory->name != memory)
         print_heading(task, row);
-    workload = task->workload;
-    memory = task->arena->memory;
+    workload = task->workload->name;
+    memory = task->arena->memory->name;
 
     print_size(task->bytes);
     if (options.all_pairs) {
         char pair[32] = "all";
-        if (!workload->everyone)
+        if (!task->workload->everyone)
             snprintf(pair, sizeof pair, "%d,%d", task->leader, task->peer);
         printf("%-11s", pair);
     }
