@@ -1,4 +1,9 @@
-foreach(folder transfers unit fuzz launch tools)
+add_subdirectory(harness)
+if(TARGET ferry)
+  add_subdirectory(transfers)
+endif()
+
+foreach(folder unit fuzz launch tools)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

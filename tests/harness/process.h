@@ -1,0 +1,17 @@
+/* What this process holds, as the kernel counts it. */
+#ifndef HARNESS_PROCESS_H
+#define HARNESS_PROCESS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+int process_descriptors(void);
+int process_threads(void);
+int process_mappings(void);
+size_t process_resident_bytes(void);
+int64_t process_cpu_ms(void);
+
+/* How many entries a directory has, not counting hidden ones. */
+int directory_entries(const char *path);
+
+#endif
