@@ -25,7 +25,7 @@ static struct {
 
     pthread_mutex_t lock;
     pthread_cond_t answered;
-    int awaited;
+    int open_fences, open_questions;
     int fence_status;
 } job = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -96,20 +96,20 @@ static ferry_status_t join(void)
     return atexit(leave) == 0 ? FERRY_OK : fy_fail_memory("an exit handler");
 }
 
-static void expect_answers(int count)
+static void expect_answers(int *open, int count)
 {
     pthread_mutex_lock(&job.lock);
-    job.awaited = count;
+    *open = count;
     pthread_mutex_unlock(&job.lock);
 }
 
-static bool await_answers(int64_t deadline)
+static bool await_answers(const int *open, int64_t deadline)
 {
     struct timespec until = fy_timespec(deadline);
     pthread_mutex_lock(&job.lock);
-    while (job.awaited > 0 && fy_now() < deadline)
+    while (*open > 0 && fy_now() < deadline)
         pthread_cond_timedwait(&job.answered, &job.lock, &until);
-    bool complete = job.awaited <= 0;
+    bool complete = *open == 0;
     pthread_mutex_unlock(&job.lock);
     return complete;
 }
@@ -119,7 +119,7 @@ static void on_fence(int result, void *context)
     (void)context;
     pthread_mutex_lock(&job.lock);
     job.fence_status = result;
-    job.awaited--;
+    job.open_fences--;
     pthread_cond_signal(&job.answered);
     pthread_mutex_unlock(&job.lock);
 }
@@ -130,7 +130,7 @@ static void on_answer(int result, fy_pmix_value_t *value, void *context)
     (void)value;
     pthread_mutex_lock(&job.lock);
     question->present = result == FY_PMIX_SUCCESS;
-    job.awaited--;
+    job.open_questions--;
     pthread_cond_signal(&job.answered);
     pthread_mutex_unlock(&job.lock);
 }
@@ -142,7 +142,7 @@ static fy_ranks_t call_the_roll(void)
     questions = calloc((size_t)job.size, sizeof *questions);
     if (!questions)
         return missing;
-    expect_answers(job.size);
+    expect_answers(&job.open_questions, job.size);
     for (int rank = 0; rank < job.size; rank++) {
         question_t *question = &questions[rank];
         question->proc = proc_of((uint32_t)rank);
@@ -153,7 +153,7 @@ static fy_ranks_t call_the_roll(void)
             on_answer(result == FY_PMIX_OPERATION_SUCCEEDED ? FY_PMIX_SUCCESS : result, NULL,
                       question);
     }
-    await_answers(fy_now() + ROLL_CALL_TIME);
+    await_answers(&job.open_questions, fy_now() + ROLL_CALL_TIME);
     pthread_mutex_lock(&job.lock);
     for (int rank = 0; rank < job.size; rank++)
         if (!questions[rank].present)
@@ -166,13 +166,13 @@ static ferry_status_t fence(const fy_bootstrap_t *bootstrap)
 {
     static const fy_pmix_info_t collect = {.key = FY_PMIX_COLLECT_DATA,
                                            .value = {.type = FY_PMIX_BOOL, .data.flag = true}};
-    expect_answers(1);
+    expect_answers(&job.open_fences, 1);
     int result = job.pmix.fence_nb(NULL, 0, &collect, 1, on_fence, NULL);
     if (result == FY_PMIX_OPERATION_SUCCEEDED)
         return FERRY_OK;
     if (result != FY_PMIX_SUCCESS)
         return fail_call("PMIx_Fence", result);
-    bool ended = await_answers(bootstrap->deadline);
+    bool ended = await_answers(&job.open_fences, bootstrap->deadline);
     if (ended && job.fence_status == FY_PMIX_SUCCESS)
         return FERRY_OK;
 

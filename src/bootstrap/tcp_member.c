@@ -32,7 +32,7 @@ static bool talks_to_itself(int fd)
            memcmp(&near, &far, near_length) == 0;
 }
 
-/* A failed connect shows in the read that follows it. */
+/* A failed connect shows in the read that follows it. ENOMSG: connected, but not greeted. */
 static int await_greeting(int fd, const struct addrinfo *address, int64_t deadline)
 {
     struct pollfd entry = {.fd = fd, .events = POLLOUT};
@@ -46,14 +46,17 @@ static int await_greeting(int fd, const struct addrinfo *address, int64_t deadli
     if (talks_to_itself(fd))
         return ECONNREFUSED;
     error = fy_wire_read_header(fd, &header, deadline);
+    if (error == ETIMEDOUT)
+        return ENOMSG;
     return !error && header.type != FY_WIRE_GREETING ? EPROTO : error;
 }
 
 static ferry_status_t explain(const member_t *member, int error)
 {
     const char *root = member->launcher.root;
-    if (error == EPROTO)
-        return fy_fail(FERRY_ERR_BOOTSTRAP, "what answers at %s is not Ferry's rank 0", root);
+    if (error == EPROTO || error == ENOMSG)
+        return fy_fail(FERRY_ERR_BOOTSTRAP, "what listens at %s does not answer as Ferry's rank 0",
+                       root);
     return fy_fail_errno(FERRY_ERR_BOOTSTRAP, error, "connecting to %s", root);
 }
 
@@ -71,7 +74,7 @@ static ferry_status_t try_addresses(member_t *member, int64_t deadline, int64_t 
         int fd = fy_wire_socket(at->ai_family);
         int error = fd < 0 ? errno : await_greeting(fd, at, limit < deadline ? limit : deadline);
         status = error ? explain(member, error) : FERRY_OK;
-        silence |= error == ETIMEDOUT;
+        silence |= error == ETIMEDOUT || error == ENOMSG;
         if (!error)
             member->fd = fd;
         else if (fd >= 0)
