@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define RDMA_FOLDER "/sys/class/infiniband"
+
 enum {
     ROUTES_ASKED = 16 /* other hosts' ranks that the routing table is asked about */
 };
@@ -134,10 +136,13 @@ static ferry_status_t choose(const fy_network_t *own, const fy_gathered_t *all, 
     if (remote_ranks == 0) {
         if (own->has_loopback)
             fy_network_add_name(list, "lo");
+        /* The user's choice of transports may have none that runs on loopback. */
+        if (own->has_loopback && getenv("UCX_TLS"))
+            fy_network_add_rdma(list, RDMA_FOLDER);
         return FERRY_OK;
     }
     add_best(own, evidence, remote_ranks, list);
-    fy_network_add_rdma(list, "/sys/class/infiniband");
+    fy_network_add_rdma(list, RDMA_FOLDER);
     if (!list->length && !getenv("UCX_NET_DEVICES"))
         warn_of_no_path(own, evidence);
     return FERRY_OK;
