@@ -159,8 +159,8 @@ ferry_status_t ferry_comm_split(ferry_comm_t *comm, int color, int key, ferry_co
 
 /** Cancels unmatched receives, finishes the other transfers within the deadline, and frees `comm`
  *  whatever it returns. Other ranks need not call it. Returns the first error that nobody has
- *  seen among the transfers without a handle. Calls that other threads are blocked in end with
- *  FERRY_ERR_ABORTED; no call may start afterwards. NULL is accepted. */
+ *  seen among the transfers without a handle. Calls that other threads are blocked in end
+ *  too; no call may start afterwards. NULL is accepted. */
 ferry_status_t ferry_comm_destroy(ferry_comm_t *comm);
 
 /** Fails every transfer of `comm` on this rank, and releases the threads and streams that wait
@@ -189,7 +189,7 @@ typedef struct {
     int connected;       /**< An endpoint exists. */
     ferry_route_t route; /**< For device buffers: the GPU's if there is one, else the CPU's. */
     uint32_t reserved32;
-    char reason[128];    /**< Why that route. */
+    char reason[128]; /**< Why that route. */
     char host[64];
     char transports[64]; /**< What UCX chose, such as "sysv" or "tcp". Empty until connected. */
     uint64_t messages_sent, bytes_sent; /**< Transfers of this communicator that succeeded. */
@@ -216,7 +216,7 @@ ferry_status_t ferry_recv(ferry_comm_t *comm, void *buffer, size_t capacity, int
 
 /** The stream waits, up to the deadline, and the thread goes on. The message must be exactly
  *  `bytes` long. A later failure shows in ferry_comm_status and in every later call.
- *  With ferry_no_stream(), or FERRY_ANY_PEER until it matches, the thread waits. */
+ *  With ferry_no_stream() the thread waits. */
 ferry_status_t ferry_enqueue_send(ferry_comm_t *comm, const void *buffer, size_t bytes, int peer,
                                   int64_t tag, ferry_stream_t stream);
 ferry_status_t ferry_enqueue_recv(ferry_comm_t *comm, void *buffer, size_t bytes, int peer,

@@ -1,10 +1,50 @@
+include(${PROJECT_SOURCE_DIR}/cmake/Pmix.cmake)
+
 # Each layer is an object library, so that a unit test can link one without the others.
 function(ferry_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c)
+  set(sources ${ARGN})
+  if(NOT sources)
+    file(GLOB sources CONFIGURE_DEPENDS ${name}/*.c)
+    list(FILTER sources EXCLUDE REGEX "absent\\.c$")
+  endif()
   add_library(ferry_${name} OBJECT ${sources})
   target_include_directories(ferry_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include .)
   target_compile_options(ferry_${name} PRIVATE -fno-semantic-interposition)
   target_link_libraries(ferry_${name} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+  set(objects ${objects} $<TARGET_OBJECTS:ferry_${name}> PARENT_SCOPE)
 endfunction()
 
 ferry_layer(base)
+ferry_layer(bootstrap)
+ferry_layer(ucx)
+ferry_layer(device)
+ferry_layer(comm)
+target_link_libraries(ferry_bootstrap PUBLIC ferry_pmix)
+target_link_libraries(ferry_ucx PRIVATE PkgConfig::UCX)
+
+if(FERRY_HAVE_CUDA)
+  include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
+  ferry_layer(cuda)
+  target_sources(ferry_cuda PRIVATE ${FERRY_KERNEL_IMAGE})
+  target_include_directories(ferry_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_source_files_properties(cuda/launch.c PROPERTIES OBJECT_DEPENDS ${FERRY_KERNEL_IMAGE}
+    COMPILE_DEFINITIONS FY_KERNEL_IMAGE="${FERRY_KERNEL_IMAGE}")
+else()
+  ferry_layer(cuda cuda/absent.c)
+endif()
+
+add_library(ferry SHARED ${objects})
+add_library(ferry_static STATIC ${objects})
+foreach(library ferry ferry_static)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${library} PRIVATE PkgConfig::UCX Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME ferry)
+  add_library(Ferry::${library} ALIAS ${library})
+endforeach()
+
+# The library stays loaded after dlclose, since UCX keeps its log handler and a thread may remain.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(ferry PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                                       LINK_DEPENDS ${exports})
+target_link_options(ferry PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)

@@ -1,7 +1,8 @@
 /* Memory and streams for programs that run unchanged with and without a GPU.
  *
  * The CPU device always exists. Its streams are threads that run host tasks in order, and its
- * device memory can be mapped by other processes, so its buffers take the routes that a GPU's do. */
+ * device memory can be mapped by other processes, so its buffers take the routes that a GPU's do.
+ */
 #ifndef FERRY_DEVICE_H
 #define FERRY_DEVICE_H
 

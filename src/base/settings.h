@@ -28,7 +28,7 @@ typedef enum {
 } fy_ipc_choice_t;
 
 typedef enum {
-    FY_AFFINITY_WIDE,   /* Ferry's threads may leave the cores that the launcher bound the rank to */
+    FY_AFFINITY_WIDE, /* Ferry's threads may leave the cores that the launcher bound the rank to */
     FY_AFFINITY_INHERIT /* they stay there */
 } fy_affinity_choice_t;
 

@@ -1,0 +1,109 @@
+#include "base/thread.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+ferry_status_t fy_thread_start(pthread_t *thread, const char *name, void *(*main)(void *),
+                               void *argument)
+{
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    sigdelset(&blocked, SIGILL);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int error = pthread_create(thread, NULL, main, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        return fy_fail(FERRY_ERR_NOMEM,
+                       "cannot start the thread %s; raise the process or memory limit "
+                       "(ulimit -u, ulimit -v)",
+                       name);
+    pthread_setname_np(*thread, name);
+    return FERRY_OK;
+}
+
+static void leave_bound_cores(void)
+{
+    cpu_set_t bound;
+    cpu_set_t others;
+    if (sched_getaffinity(0, sizeof bound, &bound) || CPU_COUNT(&bound) > 2)
+        return;
+    /* The kernel narrows each mask to the cgroup, and refuses one that becomes empty. */
+    CPU_ZERO(&others);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        CPU_SET(cpu, &others);
+    sched_setaffinity(0, sizeof others, &others);
+    if (sched_getaffinity(0, sizeof others, &others) || CPU_COUNT(&others) <= 4)
+        return;
+    CPU_XOR(&others, &others, &bound);
+    sched_setaffinity(0, sizeof others, &others);
+}
+
+void fy_thread_tune(bool widen)
+{
+    prctl(PR_SET_TIMERSLACK, 1000);
+    if (widen)
+        leave_bound_cores();
+}
+
+/* A yield shows who else wants this core. A quick return means nobody, so yields can be rare. A
+ * very slow one means a thread that never yields in turn, such as one in cudaStreamSynchronize;
+ * against that only a sleeper gets the core back promptly. */
+void fy_relax(int64_t now, int64_t idle)
+{
+    static _Thread_local bool shared;
+    static _Thread_local int64_t hogged_until;
+    if (idle < (shared ? FY_US : 30 * FY_US)) {
+        fy_pause();
+    } else if (now < hogged_until) {
+        fy_sleep(10 * FY_US);
+    } else {
+        sched_yield();
+        int64_t away = fy_now() - now;
+        shared = away > 3 * FY_US;
+        if (away > 700 * FY_US)
+            hogged_until = now + 20 * FY_MS;
+    }
+}
+
+int64_t fy_backoff(int64_t idle)
+{
+    int64_t nap = idle / 64;
+    if (nap < 20 * FY_US)
+        return 20 * FY_US;
+    return nap > FY_MS ? FY_MS : nap;
+}
+
+void fy_cond_init(pthread_cond_t *cond)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(cond, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+void fy_cond_wait(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t until)
+{
+    struct timespec instant = fy_timespec(until);
+    if (until == FY_NEVER)
+        pthread_cond_wait(cond, mutex);
+    else
+        pthread_cond_timedwait(cond, mutex, &instant);
+}
+
+uint64_t fy_nonce(void)
+{
+    static atomic_uint_fast64_t calls;
+    uint64_t value;
+    if (getrandom(&value, sizeof value, GRND_NONBLOCK) == sizeof value)
+        return value;
+    return ((uint64_t)fy_now() + calls++) * UINT64_C(0x9e3779b97f4a7c15) ^ (uint64_t)getpid();
+}

@@ -1,0 +1,93 @@
+/* ferry_comm_create: checks the configuration and lays it over the settings. */
+#include "comm/comm.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    LARGEST_CONFIG = 4096
+};
+
+/* A caller built against a later header may be served as long as it uses nothing new. */
+static ferry_status_t read_config(const ferry_config_t *given, ferry_config_t *config)
+{
+    *config = (ferry_config_t)FERRY_CONFIG_INIT;
+    if (!given)
+        return FERRY_OK;
+    if (given->struct_size < sizeof *config || given->struct_size > LARGEST_CONFIG)
+        return fy_fail(FERRY_ERR_INVALID,
+                       "config->struct_size is %zu; start from FERRY_CONFIG_INIT",
+                       given->struct_size);
+    for (size_t at = sizeof *config; at < given->struct_size; at++) {
+        if (((const char *)given)[at])
+            return fy_fail(FERRY_ERR_UNSUPPORTED,
+                           "config sets a field that this version of Ferry does not have");
+    }
+    memcpy(config, given, sizeof *config);
+    return FERRY_OK;
+}
+
+static ferry_status_t check_config(const ferry_config_t *config)
+{
+    if (config->allgather && config->size < 1)
+        return fy_fail(FERRY_ERR_INVALID, "config->size is %d, and must be at least 1",
+                       config->size);
+    if (config->allgather && (config->rank < 0 || config->rank >= config->size))
+        return fy_fail(FERRY_ERR_INVALID, "config->rank %d is out of range for config->size %d",
+                       config->rank, config->size);
+    if (!config->allgather && (config->rank || config->size))
+        return fy_fail(FERRY_ERR_INVALID,
+                       "config->rank and config->size are set, but config->allgather is NULL");
+    if (config->timeout_ms < FERRY_FOREVER)
+        return fy_fail(FERRY_ERR_INVALID, "config->timeout_ms %" PRId64 " is negative",
+                       config->timeout_ms);
+    if (config->bootstrap_timeout_ms < FERRY_FOREVER)
+        return fy_fail(FERRY_ERR_INVALID, "config->bootstrap_timeout_ms %" PRId64 " is negative",
+                       config->bootstrap_timeout_ms);
+    if ((unsigned)config->route > FERRY_ROUTE_DIRECT)
+        return fy_fail(FERRY_ERR_INVALID, "config->route %d is no route", (int)config->route);
+    if (config->reserved32)
+        return fy_fail(FERRY_ERR_INVALID, "config->reserved32 is not zero");
+    return FERRY_OK;
+}
+
+static void apply_config(const ferry_config_t *config, fy_settings_t *settings)
+{
+    if (config->timeout_ms)
+        settings->timeout = fy_from_ms(config->timeout_ms);
+    if (config->bootstrap_timeout_ms)
+        settings->bootstrap_timeout = fy_from_ms(config->bootstrap_timeout_ms);
+    if (config->unexpected_limit)
+        settings->unexpected_limit = config->unexpected_limit;
+    if (config->staging_limit)
+        settings->staging_limit = config->staging_limit;
+    if (config->route)
+        settings->route = (int)config->route;
+}
+
+ferry_status_t ferry_comm_create(const ferry_config_t *config, ferry_comm_t **comm)
+{
+    if (!comm)
+        return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
+    ferry_config_t whole;
+    fy_settings_t settings;
+    ferry_status_t status = read_config(config, &whole);
+    if (status == FERRY_OK)
+        status = check_config(&whole);
+    if (status == FERRY_OK)
+        status = fy_settings_read(&settings);
+    if (status != FERRY_OK)
+        return status;
+    apply_config(&whole, &settings);
+
+    fy_engine_t *engine;
+    ferry_comm_t *world;
+    fy_trace_push(__func__);
+    status = fy_engine_create(&whole, &settings, &engine, &world);
+    fy_trace_pop();
+    if (status != FERRY_OK)
+        return status;
+    fy_progress_go(engine);
+    *comm = world;
+    return FERRY_OK;
+}

@@ -1,0 +1,175 @@
+#include "comm/gate.h"
+
+#include "comm/comm.h"
+#include "device/flag.h"
+
+#include <stdlib.h>
+
+enum {
+    FIRST_CHUNK = 256 << 10,
+    CHUNKS_AT_FULL_SIZE = 8
+};
+
+bool fy_gate_is_chunked(const fy_plan_t *plan)
+{
+    return plan->preload && plan->staged && plan->bytes > FIRST_CHUNK;
+}
+
+/* The first chunk is small, so that the network starts early. Later ones double, since the copy
+ * keeps ahead of the network, and each costs two calls. */
+static size_t chunk_end(size_t length, size_t start)
+{
+    size_t most = FY_MAX(length / CHUNKS_AT_FULL_SIZE / FIRST_CHUNK, 4) * FIRST_CHUNK;
+    size_t bytes = FY_MIN(start + FIRST_CHUNK, most);
+    return FY_MIN(start + bytes, length);
+}
+
+static void release(fy_gate_t *gate, bool reached)
+{
+    fy_cell_t *cell = gate->watch.cell;
+    for (size_t i = 0; i < gate->count; i++) {
+        fy_op_t *op = gate->ops[i];
+        fy_block_t *block = op->plan.staged ? op->plan.staging : op->plan.stand_in;
+        if (op->plan.preload) {
+            fy_op_touch(op, -1);
+            block->users += !reached; /* the copy may yet run, so the block is lost */
+        }
+        fy_op_drop(op);
+    }
+    if (!reached) {
+        cell->owed = &cell->desk->arrived;
+        cell->owed_value = cell->issued;
+    }
+    fy_cell_give(cell);
+    free(gate);
+}
+
+static void on_flag(fy_watch_t *watch, bool reached)
+{
+    fy_gate_t *gate = FY_OWNER(watch, fy_gate_t, watch);
+    bool last = watch->value == gate->base + gate->marks;
+    for (size_t i = 0; reached && i < gate->count; i++) {
+        fy_op_t *op = gate->ops[i];
+        if (op->plan.preload)
+            op->loaded = last ? op->length : chunk_end(op->length, op->loaded);
+        fy_op_set_ready(op);
+    }
+    if (reached && !last)
+        fy_watch_add(&gate->engine->watches, watch,
+                     (fy_mark_t){&watch->cell->desk->arrived, watch->value + 1}, true);
+    else
+        release(gate, reached);
+}
+
+ferry_status_t fy_gate_create(fy_engine_t *engine, fy_device_t *device, void *stream,
+                              size_t capacity, fy_gate_t **gate)
+{
+    fy_gate_t *made = malloc(sizeof *made + capacity * sizeof(fy_op_t *));
+    if (!made)
+        return fy_fail_memory("a post");
+    *made = (fy_gate_t){
+        .watch = {.stream = stream, .fire = on_flag},
+        .engine = engine,
+        .stream = stream,
+        .marks = 1,
+    };
+    ferry_status_t status = fy_cell_take(device, FY_CELL_FLAG, &made->watch.cell);
+    if (status != FERRY_OK) {
+        free(made);
+        return status;
+    }
+    *gate = made;
+    return FERRY_OK;
+}
+
+void fy_gate_discard(fy_gate_t *gate)
+{
+    release(gate, true);
+}
+
+void fy_gate_add(fy_gate_t *gate, fy_op_t *op)
+{
+    gate->ops[gate->count++] = op;
+    fy_op_hold(op);
+    if (op->plan.preload)
+        fy_op_touch(op, 1);
+    if (!fy_gate_is_chunked(&op->plan))
+        return;
+    for (size_t end = chunk_end(op->length, 0); end < op->length; end = chunk_end(op->length, end))
+        gate->marks++;
+}
+
+void fy_gate_open(fy_gate_t *gate)
+{
+    fy_cell_t *cell = gate->watch.cell;
+    gate->base = cell->issued;
+    cell->issued += gate->marks;
+    fy_watch_add(&gate->engine->watches, &gate->watch,
+                 (fy_mark_t){&cell->desk->arrived, gate->base + 1}, false);
+}
+
+static fy_job_t job_for(const fy_plan_t *plan, size_t start, size_t end)
+{
+    const fy_block_t *block = plan->staged ? plan->staging : plan->stand_in;
+    return (fy_job_t){
+        .to = block->data + start,
+        .from = plan->buffer + start,
+        .bytes = end - start,
+        .remote = plan->staged,
+    };
+}
+
+/* A copy engine does it without an SM, but might make the host wait for managed memory. */
+static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_mark_t mark)
+{
+    const fy_plan_t plan = gate->ops[0]->plan;
+    fy_device_t *device = plan.memory.device;
+    void *stream = gate->stream;
+    unsigned width = (unsigned)gate->engine->settings.copy_blocks;
+    ferry_status_t status = FERRY_OK;
+    for (size_t start = 0; status == FERRY_OK && start < plan.bytes;) {
+        fy_job_t job = job_for(&plan, start, chunk_end(plan.bytes, start));
+        start += job.bytes;
+        mark.value++;
+        if (plan.memory.managed) {
+            status =
+                device->ops->run(device, stream, &job, 1, (fy_extent_t){job.bytes, width}, mark);
+            continue;
+        }
+        status = device->ops->copy(device, stream, job.to, job.from, job.bytes);
+        if (status == FERRY_OK)
+            status = device->ops->signal(device, stream, mark, (fy_mark_t){0});
+    }
+    return status;
+}
+
+/* The gate may be freed as soon as its last mark is enqueued, so nothing reads it after that. */
+ferry_status_t fy_gate_enqueue(const fy_gate_t *gate)
+{
+    fy_device_t *device = gate->watch.cell->device;
+    fy_mark_t mark = {&gate->watch.cell->desk->arrived, gate->base};
+    if (fy_gate_is_chunked(&gate->ops[0]->plan))
+        return enqueue_chunks(gate, mark);
+
+    fy_job_t jobs[FY_DESK_JOBS];
+    fy_extent_t extent = {0};
+    unsigned count = 0;
+    mark.value++;
+    for (size_t i = 0; i < gate->count; i++) {
+        const fy_plan_t *plan = &gate->ops[i]->plan;
+        if (!plan->preload)
+            continue;
+        if (count == FY_DESK_JOBS) {
+            ferry_status_t status =
+                device->ops->run(device, gate->stream, jobs, count, extent, (fy_mark_t){0});
+            if (status != FERRY_OK)
+                return status;
+            count = 0;
+        }
+        jobs[count++] = job_for(plan, 0, plan->bytes);
+        extent.largest = FY_MAX(extent.largest, plan->bytes);
+    }
+    if (count)
+        return device->ops->run(device, gate->stream, jobs, count, extent, mark);
+    return device->ops->signal(device, gate->stream, mark, (fy_mark_t){0});
+}

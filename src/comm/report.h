@@ -1,0 +1,21 @@
+/* Says in words what has failed and what is being waited for. */
+#ifndef FERRY_COMM_REPORT_H
+#define FERRY_COMM_REPORT_H
+
+#include "comm/op.h"
+
+/* Names a failed operation and the cause. */
+void fy_report_failure(const fy_op_t *op, fy_text_t *text);
+
+/* These two record that as the thread's last error, and return the status. */
+ferry_status_t fy_report_error(const fy_op_t *op);
+ferry_status_t fy_report_refusal(const fy_plan_t *plan, ferry_status_t status, const char *why);
+
+/* Lists up to `most` pending operations, `first` first if given, and as many unmatched messages. */
+void fy_report_comm(const ferry_comm_t *comm, const fy_op_t *first, size_t most, fy_text_t *text);
+
+/* The socket through which `ferry-info --dump` gets those lists from a running job. */
+void fy_report_listen(fy_engine_t *engine);
+void fy_report_serve(fy_engine_t *engine);
+
+#endif

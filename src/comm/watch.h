@@ -1,0 +1,51 @@
+/* The flags that an engine expects streams to set.
+ *
+ * A stream sets its flags in order, so each stream has a lane and only the first of a lane is
+ * polled. A slow sweep over all of them covers the cases where that order does not hold. */
+#ifndef FERRY_COMM_WATCH_H
+#define FERRY_COMM_WATCH_H
+
+#include "device/device.h"
+
+enum {
+    FY_LANES = 64
+};
+
+typedef struct fy_watch {
+    fy_list_t lane_node, sweep_node;
+    fy_cell_t *cell;
+    const void *stream;
+    const uint32_t *flag;
+    uint32_t value;
+    /* Called once, with the watch removed. `reached` is false if the flag has been given up. */
+    void (*fire)(struct fy_watch *watch, bool reached);
+} fy_watch_t;
+
+typedef struct {
+    struct {
+        const void *stream;
+        fy_list_t watches;
+    } lanes[FY_LANES];
+    unsigned lanes_used;
+    fy_list_t all;
+} fy_watches_t;
+
+void fy_watches_init(fy_watches_t *watches);
+
+/* `next` says that the stream has nothing to set before this flag. */
+void fy_watch_add(fy_watches_t *watches, fy_watch_t *watch, fy_mark_t mark, bool next);
+void fy_watch_remove(fy_watch_t *watch);
+
+/* Fires the watches whose flags are set, having swept `sweep` others. Returns whether any fired. */
+bool fy_watches_poll(fy_watches_t *watches, unsigned sweep);
+
+/* Gives up on a flag, or on all those of a device (NULL: of every device). */
+void fy_watch_abandon(fy_watch_t *watch);
+void fy_watches_abandon(fy_watches_t *watches, const fy_device_t *device);
+
+static inline bool fy_watches_pending(const fy_watches_t *watches)
+{
+    return !fy_list_empty(&watches->all);
+}
+
+#endif

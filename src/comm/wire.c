@@ -1,0 +1,316 @@
+#include "comm/wire.h"
+
+#include "comm/comm.h"
+#include "comm/copy.h"
+#include "comm/match.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    WINDOW = 8,            /* pieces of one send in flight */
+    TCP_PIECE = 256 << 10, /* fits one of the TCP segments that Ferry configures */
+    SEGMENT_PIECE = 8000,  /* fits one segment of shared memory or InfiniBand */
+    LARGE_PIECE = 4 << 20,
+    GPU_PIECE = 1 << 30
+};
+
+typedef struct {
+    fy_completion_t completion;
+    fy_list_t node;
+    fy_op_t *op;
+    fy_frame_t frame;
+    size_t bytes;
+} piece_t;
+
+static bool is_direct(const fy_op_t *op)
+{
+    return op->plan.route == FERRY_ROUTE_DIRECT;
+}
+
+static unsigned memory_flags(const fy_op_t *op)
+{
+    return is_direct(op) && op->plan.port && op->plan.memory.device->kind == FERRY_DEVICE_CUDA
+               ? FY_GPU_MEMORY
+               : 0;
+}
+
+static piece_t *make_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes,
+                           void (*done)(fy_completion_t *completion, const char *failure))
+{
+    piece_t *piece = malloc(sizeof *piece);
+    if (piece)
+        *piece = (piece_t){.completion.done = done, .op = op, .frame = *frame, .bytes = bytes};
+    else
+        fy_link_doom(op->link, FERRY_ERR_NOMEM, "out of host memory for a piece of a message");
+    return piece;
+}
+
+static void begin_piece(fy_op_t *op)
+{
+    fy_op_hold(op);
+    fy_op_touch(op, 1);
+    op->wire.in_flight++;
+    op->link->pieces++;
+    op->engine->in_flight++;
+    op->engine->unarmed = true;
+}
+
+static void end_piece(fy_op_t *op, const char *failure)
+{
+    if (failure)
+        fy_link_doom(op->link, FERRY_ERR_PEER, "the connection broke in mid-transfer: %s", failure);
+    op->link->heard = true;
+    op->wire.in_flight--;
+    op->link->pieces--;
+    op->engine->in_flight--;
+    fy_op_touch(op, -1);
+    fy_op_poke(op);
+    fy_op_drop(op);
+}
+
+/* ---- Sending ---- */
+
+static void on_piece_sent(fy_completion_t *completion, const char *failure)
+{
+    piece_t *piece = FY_OWNER(completion, piece_t, completion);
+    end_piece(piece->op, failure);
+    free(piece);
+}
+
+static void land(fy_op_t *op, size_t offset, size_t bytes);
+
+static bool copy_to_self(fy_op_t *op, const char *source, size_t bytes)
+{
+    bool to_self = op->link->rank == op->engine->rank && !op->wire.gpu_at_peer && !memory_flags(op);
+    fy_message_t *message = to_self ? fy_message_find(op->link, op->id) : NULL;
+    if (message && message->op && bytes) {
+        memmove(message->op->wire.landing + op->wire.moved, source, bytes);
+        land(message->op, op->wire.moved, bytes);
+    }
+    return to_self;
+}
+
+static void send_piece(fy_op_t *op, const char *source, size_t bytes, unsigned flags)
+{
+    fy_endpoint_t *endpoint = &op->link->endpoint;
+    fy_frame_t frame = {
+        .type = FY_PIECE,
+        .from = (uint32_t)op->engine->rank,
+        .offset = op->wire.moved,
+        .id = op->id,
+    };
+    /* A last piece that leaves within the call can be its own seal. */
+    if (op->wire.moved + bytes == op->length && !op->wire.in_flight && flags == FY_SEND_EAGER) {
+        frame.flags = FY_FRAME_SEALED;
+        op->wire.sealed = fy_endpoint_send(endpoint, &frame, sizeof frame, source, bytes, flags,
+                                           NULL) == FY_FINISHED;
+        if (op->wire.sealed)
+            return;
+        frame.flags = 0;
+    }
+    piece_t *piece = make_piece(op, &frame, bytes, on_piece_sent);
+    if (!piece)
+        return;
+    begin_piece(op);
+    fy_outcome_t outcome = fy_endpoint_send(endpoint, &piece->frame, sizeof frame, source, bytes,
+                                            flags, &piece->completion);
+    if (outcome != FY_STARTED)
+        on_piece_sent(&piece->completion, outcome == FY_FINISHED ? NULL : ferry_last_error());
+}
+
+/* TCP copies once either way, so a rendezvous would only add a round trip. */
+static size_t piece_size(fy_op_t *op, unsigned *flags)
+{
+    if (memory_flags(op) || op->wire.gpu_at_peer) {
+        *flags = FY_SEND_RENDEZVOUS | memory_flags(op);
+        return GPU_PIECE;
+    }
+    bool eager = op->length <= SEGMENT_PIECE || fy_link_is_tcp(op->link);
+    *flags = eager ? FY_SEND_EAGER : FY_SEND_RENDEZVOUS;
+    return eager ? TCP_PIECE : LARGE_PIECE;
+}
+
+static void send_pieces(fy_op_t *op, const char *source, size_t available)
+{
+    unsigned flags;
+    size_t most = piece_size(op, &flags);
+    for (int sent = 0; op->wire.moved < available && op->wire.in_flight < WINDOW; sent++) {
+        if (op->link->status != FERRY_OK)
+            return;
+        if (sent == WINDOW) { /* let the rest of the engine have a turn */
+            fy_list_remove(&op->poked_node);
+            fy_op_sleep(op, FY_NEXT_STEP, 1);
+            return;
+        }
+        size_t bytes = FY_MIN(available - op->wire.moved, most);
+        if (!copy_to_self(op, source + op->wire.moved, bytes))
+            send_piece(op, source + op->wire.moved, bytes, flags);
+        op->wire.moved += bytes;
+    }
+    if (op->wire.moved == op->length && !op->wire.in_flight && !op->wire.sealed) {
+        op->wire.sealed = true;
+        fy_link_tell(op->link, FY_SEAL, op->id);
+    }
+}
+
+static void advance_send(fy_op_t *op)
+{
+    const fy_plan_t *plan = &op->plan;
+    if (!op->wire.cleared || !op->ready)
+        return;
+    if (!plan->port || is_direct(op)) {
+        send_pieces(op, plan->buffer, op->loaded);
+    } else if (plan->preload && plan->staged) {
+        send_pieces(op, plan->staging->data, op->loaded);
+    } else if (op->loaded == op->length && fy_copy_get_staging(op)) {
+        if (!op->copy.from)
+            op->copy = fy_copy_open(op, plan->staging->data, fy_plan_exposed(plan), op->length);
+        op->copy.remote = true;
+        send_pieces(op, plan->staging->data, op->copy.done);
+    }
+}
+
+/* ---- Receiving ---- */
+
+static void close_gaps(fy_op_t *op)
+{
+    for (fy_list_t *node = op->wire.ahead.next; node != &op->wire.ahead;) {
+        piece_t *piece = FY_OWNER(node, piece_t, node);
+        node = node->next;
+        if (piece->frame.offset == op->wire.moved) {
+            op->wire.moved += piece->bytes;
+            fy_list_remove(&piece->node);
+            free(piece);
+            node = op->wire.ahead.next;
+        }
+    }
+}
+
+static void land(fy_op_t *op, size_t offset, size_t bytes)
+{
+    if (offset == op->wire.moved) {
+        op->wire.moved += bytes;
+        close_gaps(op);
+        fy_op_poke(op);
+        return;
+    }
+    piece_t *piece = make_piece(op, &(fy_frame_t){.offset = offset}, bytes, NULL);
+    if (piece)
+        fy_list_append(&op->wire.ahead, &piece->node);
+}
+
+void fy_wire_release(fy_op_t *op)
+{
+    for (fy_list_t *node; (node = fy_list_pop(&op->wire.ahead));)
+        free(FY_OWNER(node, piece_t, node));
+}
+
+static void on_piece_fetched(fy_completion_t *completion, const char *failure)
+{
+    piece_t *piece = FY_OWNER(completion, piece_t, completion);
+    if (!failure)
+        land(piece->op, piece->frame.offset, piece->bytes);
+    end_piece(piece->op, failure);
+    free(piece);
+}
+
+static void fetch(fy_op_t *op, const fy_frame_t *frame, const fy_arrival_t *arrival)
+{
+    piece_t *piece = make_piece(op, frame, arrival->bytes, on_piece_fetched);
+    if (!piece)
+        return;
+    begin_piece(op);
+    fy_outcome_t outcome =
+        fy_worker_fetch(op->engine->worker, arrival->rendezvous, op->wire.landing + frame->offset,
+                        arrival->bytes, memory_flags(op), &piece->completion);
+    if (outcome != FY_STARTED)
+        on_piece_fetched(&piece->completion, outcome == FY_FINISHED ? NULL : ferry_last_error());
+}
+
+void fy_wire_take_piece(fy_link_t *link, const fy_frame_t *frame, const fy_arrival_t *arrival)
+{
+    fy_message_t *message = fy_message_find(link, frame->id);
+    fy_op_t *op = message ? message->op : NULL;
+    if (!op || !op->wire.cleared || op->delivered)
+        return;
+    if (frame->offset + arrival->bytes > op->length || (memory_flags(op) && !arrival->rendezvous)) {
+        fy_link_doom(link, FERRY_ERR_TRANSPORT, "it sent a piece that does not fit its message");
+        return;
+    }
+    op->wire.sealed |= (frame->flags & FY_FRAME_SEALED) != 0;
+    if (arrival->rendezvous) {
+        fetch(op, frame, arrival);
+    } else {
+        if (arrival->bytes)
+            memcpy(op->wire.landing + frame->offset, arrival->data, arrival->bytes);
+        land(op, frame->offset, arrival->bytes);
+    }
+}
+
+/* False while the data has nowhere to go. */
+static bool find_landing(fy_op_t *op)
+{
+    const fy_plan_t *plan = &op->plan;
+    if (!plan->port || !op->length || (is_direct(op) && op->message->id)) {
+        op->wire.landing = plan->buffer;
+        if (op->route == FERRY_ROUTE_IPC)
+            op->route = FERRY_ROUTE_STAGED;
+        return op->ready;
+    }
+    if ((plan->borrowed && !op->ready) || !fy_copy_get_staging(op))
+        return false;
+    op->wire.landing = plan->staging->data;
+    op->copy = fy_copy_open(op, plan->buffer, op->wire.landing, 0);
+    if (!is_direct(op))
+        op->route = FERRY_ROUTE_STAGED;
+    return true;
+}
+
+static void clear(fy_op_t *op)
+{
+    const fy_message_t *message = op->message;
+    op->wire.cleared = true;
+    if (message->id) {
+        fy_frame_t frame = {
+            .type = FY_CLEAR,
+            .route = op->route,
+            .flags = op->length && memory_flags(op) ? FY_FRAME_GPU : 0,
+            .id = message->id,
+        };
+        fy_link_send(op->link, &frame, NULL, 0, 0);
+        return;
+    }
+    if (op->length)
+        memcpy(op->wire.landing, message->payload, op->length);
+    op->wire.moved = op->length;
+    op->wire.sealed = true;
+}
+
+static void advance_receive(fy_op_t *op)
+{
+    if (!op->wire.cleared) {
+        if (!find_landing(op))
+            return;
+        clear(op);
+    }
+    bool whole = op->wire.sealed && op->wire.moved == op->length;
+    op->copy.available = op->wire.moved;
+    op->copy.final = whole;
+    if (!whole || op->delivered)
+        return;
+    op->delivered = true;
+    fy_copy_offer(op); /* before the answer, which may cost a system call */
+    if (op->message->id)
+        fy_link_send(op->link,
+                     &(fy_frame_t){.type = FY_DONE, .route = op->route, .id = op->message->id},
+                     NULL, 0, 0);
+}
+
+void fy_wire_advance(fy_op_t *op)
+{
+    if (op->plan.sends)
+        advance_send(op);
+    else
+        advance_receive(op);
+}

@@ -1,0 +1,69 @@
+/* The CUDA driver, loaded at run time. */
+#ifndef FERRY_CUDA_DRIVER_H
+#define FERRY_CUDA_DRIVER_H
+
+#include "base/error.h"
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+#include <stdbool.h>
+
+/* Each function with the version of its signature. Drivers of CUDA 12.0 and later have them all. */
+#define FY_CUDA_FUNCTIONS(X)                                                                       \
+    X(Init, 2000)                                                                                  \
+    X(DriverGetVersion, 2020)                                                                      \
+    X(GetErrorString, 6000)                                                                        \
+    X(DeviceGetCount, 2000)                                                                        \
+    X(DeviceGetName, 2000)                                                                         \
+    X(DeviceGetUuid, 11040)                                                                        \
+    X(DeviceGetAttribute, 2000)                                                                    \
+    X(DeviceCanAccessPeer, 4000)                                                                   \
+    X(DevicePrimaryCtxRetain, 7000)                                                                \
+    X(CtxGetCurrent, 4000)                                                                         \
+    X(CtxGetDevice, 2000)                                                                          \
+    X(CtxGetId, 12000)                                                                             \
+    X(CtxPushCurrent, 4000)                                                                        \
+    X(CtxPopCurrent, 4000)                                                                         \
+    X(CtxGetStreamPriorityRange, 5050)                                                             \
+    X(ThreadExchangeStreamCaptureMode, 10010)                                                      \
+    X(ModuleLoadData, 2000)                                                                        \
+    X(ModuleGetFunction, 2000)                                                                     \
+    X(FuncGetAttribute, 2020)                                                                      \
+    X(LaunchKernel, 4000)                                                                          \
+    X(LaunchHostFunc, 10000)                                                                       \
+    X(StreamCreateWithPriority, 5050)                                                              \
+    X(StreamDestroy, 4000)                                                                         \
+    X(StreamSynchronize, 2000)                                                                     \
+    X(StreamQuery, 2000)                                                                           \
+    X(StreamGetCtx, 9020)                                                                          \
+    X(StreamGetId, 12000)                                                                          \
+    X(StreamIsCapturing, 10000)                                                                    \
+    X(StreamBatchMemOp, 11070)                                                                     \
+    X(MemcpyAsync, 4000)                                                                           \
+    X(MemAlloc, 3020)                                                                              \
+    X(MemFree, 3020)                                                                               \
+    X(MemHostAlloc, 2020)                                                                          \
+    X(MemFreeHost, 2000)                                                                           \
+    X(PointerGetAttributes, 7000)                                                                  \
+    X(IpcGetMemHandle, 4010)                                                                       \
+    X(IpcOpenMemHandle, 11000)                                                                     \
+    X(IpcCloseMemHandle, 4010)
+
+typedef struct {
+#define FY_DECLARE(name, version) PFN_cu##name##_v##version name;
+    FY_CUDA_FUNCTIONS(FY_DECLARE)
+#undef FY_DECLARE
+} fy_driver_t;
+
+extern fy_driver_t fy_cu;
+
+/* Whether fy_cuda_count has found GPUs, and this process is not a fork of the one that did. */
+bool fy_cuda_loaded(void);
+
+/* Why there are no GPUs. */
+const char *fy_cuda_absence(void);
+
+/* FERRY_OK for success; otherwise records that `call` failed, and why. */
+ferry_status_t fy_cuda_check(CUresult result, const char *call);
+
+#endif

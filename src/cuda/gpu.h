@@ -1,0 +1,78 @@
+/* A CUDA context as a device, and the operations that the files of this folder implement for it. */
+#ifndef FERRY_CUDA_GPU_H
+#define FERRY_CUDA_GPU_H
+
+#include "cuda/driver.h"
+#include "device/device.h"
+
+#include <stdatomic.h>
+
+typedef enum {
+    FY_KERNEL_SERVE,
+    FY_KERNEL_RUN_ONE,
+    FY_KERNEL_RUN_MANY,
+    FY_KERNELS
+} fy_kernel_t;
+
+typedef struct fy_gpu {
+    fy_device_t device;
+    struct fy_gpu *next;
+    CUcontext context;
+    unsigned long long context_id; /* a reset gives the same handle a new one */
+    unsigned multiprocessors;
+    atomic_bool prepared;
+    CUfunction kernels[FY_KERNELS];
+} fy_gpu_t;
+
+static inline fy_gpu_t *fy_gpu_of(fy_device_t *device)
+{
+    return FY_OWNER(device, fy_gpu_t, device);
+}
+
+static inline CUdeviceptr fy_gpu_address(const void *pointer)
+{
+    return (CUdeviceptr)(uintptr_t)pointer;
+}
+
+ferry_status_t fy_gpu_of_context(CUcontext context, fy_device_t **device);
+
+/* Makes the context current for a few calls. A relaxed scope may also make the calls that
+ * somebody else's stream capture would forbid. */
+typedef struct {
+    bool pushed, relaxed;
+    CUstreamCaptureMode mode;
+} fy_scope_t;
+
+fy_scope_t fy_scope_enter(fy_device_t *device, bool relaxed);
+
+/* Returns fy_cuda_check(result, call). */
+ferry_status_t fy_scope_leave(fy_scope_t scope, CUresult result, const char *call);
+
+/* stream.c */
+ferry_status_t fy_gpu_stream_create(fy_device_t *device, bool urgent, void **stream);
+void fy_gpu_stream_destroy(fy_device_t *device, void *stream);
+ferry_status_t fy_gpu_synchronize(fy_device_t *device, void *stream);
+ferry_status_t fy_gpu_health(fy_device_t *device, void *stream);
+ferry_status_t fy_gpu_call(fy_device_t *device, void *stream, ferry_task_fn task, void *argument);
+ferry_status_t fy_gpu_copy(fy_device_t *device, void *stream, void *to, const void *from,
+                           size_t bytes);
+ferry_status_t fy_gpu_signal(fy_device_t *device, void *stream, fy_mark_t set, fy_mark_t await);
+
+/* launch.c */
+ferry_status_t fy_gpu_prepare(fy_device_t *device);
+ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_job_t *jobs, unsigned count,
+                          fy_extent_t extent, fy_mark_t set);
+ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                            fy_extent_t extent);
+
+/* memory.c */
+ferry_status_t fy_gpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,
+                            fy_memory_t *memory);
+void fy_gpu_free(const fy_memory_t *memory);
+bool fy_gpu_exists(const fy_memory_t *memory);
+bool fy_gpu_export(const fy_memory_t *memory, fy_handle_t *handle);
+ferry_status_t fy_gpu_map(fy_device_t *device, const fy_handle_t *handle, size_t bytes,
+                          void **mapped);
+void fy_gpu_unmap(fy_device_t *device, void *mapped);
+
+#endif

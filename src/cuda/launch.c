@@ -1,0 +1,110 @@
+/* Loads and launches the kernels, which are built into the library. */
+#include "cuda/gpu.h"
+#include "cuda/kernels.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    ONE_BLOCK_BYTES = 64 << 10, /* up to here, more blocks cost more than they gain */
+    BLOCK_BYTES = 32 << 10,
+    BLOCKS_PER_MULTIPROCESSOR = 1
+};
+
+__asm__(".pushsection .rodata\n"
+        ".balign 16\n"
+        "fy_kernel_image: .incbin \"" FY_KERNEL_IMAGE "\"\n"
+        ".popsection");
+extern const char fy_kernel_image[] __attribute__((visibility("hidden")));
+
+/* A kernel that is loaded lazily, behind a parked stream, would stall the process. Asking for an
+ * attribute loads it now. */
+static CUresult load_kernels(fy_gpu_t *gpu)
+{
+    static const char *const names[FY_KERNELS] = {
+        [FY_KERNEL_SERVE] = "ferry_serve",
+        [FY_KERNEL_RUN_ONE] = "ferry_run_one",
+        [FY_KERNEL_RUN_MANY] = "ferry_run_many",
+    };
+    CUmodule module;
+    CUresult result = fy_cu.ModuleLoadData(&module, fy_kernel_image);
+    for (int i = 0; i < FY_KERNELS && result == CUDA_SUCCESS; i++) {
+        int registers;
+        result = fy_cu.ModuleGetFunction(&gpu->kernels[i], module, names[i]);
+        if (result == CUDA_SUCCESS)
+            result =
+                fy_cu.FuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, gpu->kernels[i]);
+    }
+    return result;
+}
+
+/* A blocking launch behind a park would hold the driver while the peer is awaited. */
+static bool launches_block(void)
+{
+    const char *setting = getenv("CUDA_LAUNCH_BLOCKING");
+    return setting && strtol(setting, NULL, 10);
+}
+
+ferry_status_t fy_gpu_prepare(fy_device_t *device)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    fy_gpu_t *gpu = fy_gpu_of(device);
+    ferry_status_t status = FERRY_OK;
+    if (gpu->prepared)
+        return status;
+    pthread_mutex_lock(&lock);
+    if (!gpu->prepared) {
+        fy_scope_t scope = fy_scope_enter(device, true);
+        status = fy_scope_leave(scope, load_kernels(gpu), "loading Ferry's kernels");
+        device->can_park = !launches_block();
+        gpu->prepared = status == FERRY_OK;
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+static unsigned blocks_for(fy_device_t *device, fy_extent_t extent, unsigned rows)
+{
+    unsigned full = fy_gpu_of(device)->multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
+    unsigned limit = FY_MAX((extent.width ? extent.width : full) / rows, 1);
+    if (extent.largest <= ONE_BLOCK_BYTES)
+        return 1;
+    return (unsigned)FY_MIN((extent.largest + BLOCK_BYTES - 1) / BLOCK_BYTES, limit);
+}
+
+static ferry_status_t launch_kernel(fy_device_t *device, void *stream, fy_kernel_t kernel,
+                                    unsigned columns, unsigned rows, void **arguments)
+{
+    fy_scope_t scope = fy_scope_enter(device, false);
+    CUresult result = fy_cu.LaunchKernel(fy_gpu_of(device)->kernels[kernel], columns, rows, 1,
+                                         FY_BLOCK_THREADS, 1, 1, 0, stream, arguments, NULL);
+    return fy_scope_leave(scope, result, "cuLaunchKernel");
+}
+
+ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                            fy_extent_t extent)
+{
+    return launch_kernel(device, stream, FY_KERNEL_SERVE, blocks_for(device, extent, launch->count),
+                         launch->count, (void *[]){(void *)launch});
+}
+
+ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_job_t *jobs, unsigned count,
+                          fy_extent_t extent, fy_mark_t set)
+{
+    unsigned columns = blocks_for(device, extent, count);
+    bool kernel_sets = columns * count == 1;
+    ferry_status_t status;
+    if (count == 1) {
+        uint32_t *flag = kernel_sets ? set.flag : NULL;
+        status = launch_kernel(device, stream, FY_KERNEL_RUN_ONE, columns, 1,
+                               (void *[]){(void *)jobs, &flag, &set.value});
+    } else {
+        fy_job_list_t list = {0};
+        memcpy(list.jobs, jobs, count * sizeof *jobs);
+        status =
+            launch_kernel(device, stream, FY_KERNEL_RUN_MANY, columns, count, (void *[]){&list});
+    }
+    if (status != FERRY_OK || kernel_sets || !set.flag)
+        return status;
+    return fy_gpu_signal(device, stream, set, (fy_mark_t){0});
+}

@@ -1,0 +1,115 @@
+/* CUDA streams, and the work on them that needs no kernel of Ferry's. */
+#include "cuda/gpu.h"
+
+static bool is_implicit(CUstream stream)
+{
+    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+static ferry_status_t find_device(CUstream stream, fy_device_t *hint, fy_device_t **device)
+{
+    if (is_implicit(stream)) {
+        *device = fy_cuda_current();
+        if (!*device && hint && hint->kind == FERRY_DEVICE_CUDA)
+            *device = hint;
+        if (!*device)
+            return fy_fail(FERRY_ERR_INVALID,
+                           "stream is a default CUDA stream, but this thread has no CUDA context; "
+                           "call cudaSetDevice first");
+        return FERRY_OK;
+    }
+    CUcontext context;
+    if (fy_cuda_check(fy_cu.StreamGetCtx(stream, &context), "cuStreamGetCtx") != FERRY_OK)
+        return fy_fail(FERRY_ERR_INVALID, "stream is not usable: %s", ferry_last_error());
+    return fy_gpu_of_context(context, device);
+}
+
+ferry_status_t fy_cuda_stream(void *handle, fy_device_t *hint, fy_stream_t *resolved)
+{
+    if (!fy_cuda_count())
+        return fy_fail(FERRY_ERR_UNSUPPORTED, "stream is a CUDA stream, but %s", fy_cuda_absence());
+    ferry_status_t status = find_device(handle, hint, &resolved->device);
+    if (status != FERRY_OK)
+        return status;
+
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    unsigned long long id = 0;
+    fy_scope_t scope = fy_scope_enter(resolved->device, false);
+    CUresult result = fy_cu.StreamIsCapturing(handle, &capture);
+    resolved->handle = handle;
+    resolved->capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
+    /* Asking a capturing stream for its id would spoil the capture. */
+    if (result == CUDA_SUCCESS && !resolved->capturing &&
+        fy_cu.StreamGetId(handle, &id) == CUDA_SUCCESS)
+        resolved->identity = id + 1;
+    return fy_scope_leave(scope, result, "cuStreamIsCapturing");
+}
+
+ferry_status_t fy_gpu_stream_create(fy_device_t *device, bool urgent, void **stream)
+{
+    int least = 0;
+    int greatest = 0;
+    CUstream made = NULL;
+    fy_scope_t scope = fy_scope_enter(device, true);
+    fy_cu.CtxGetStreamPriorityRange(&least, &greatest);
+    CUresult result =
+        fy_cu.StreamCreateWithPriority(&made, CU_STREAM_NON_BLOCKING, urgent ? greatest : 0);
+    *stream = made;
+    return fy_scope_leave(scope, result, "cuStreamCreate");
+}
+
+void fy_gpu_stream_destroy(fy_device_t *device, void *stream)
+{
+    fy_scope_t scope = fy_scope_enter(device, true);
+    if (!is_implicit(stream))
+        fy_cu.StreamDestroy(stream);
+    fy_scope_leave(scope, CUDA_SUCCESS, NULL);
+}
+
+ferry_status_t fy_gpu_synchronize(fy_device_t *device, void *stream)
+{
+    fy_scope_t scope = fy_scope_enter(device, true);
+    return fy_scope_leave(scope, fy_cu.StreamSynchronize(stream), "cuStreamSynchronize");
+}
+
+ferry_status_t fy_gpu_health(fy_device_t *device, void *stream)
+{
+    fy_scope_t scope = fy_scope_enter(device, true);
+    CUresult result = fy_cu.StreamQuery(stream);
+    return fy_scope_leave(scope, result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result,
+                          "work on the GPU");
+}
+
+ferry_status_t fy_gpu_call(fy_device_t *device, void *stream, ferry_task_fn task, void *argument)
+{
+    fy_scope_t scope = fy_scope_enter(device, false);
+    return fy_scope_leave(scope, fy_cu.LaunchHostFunc(stream, task, argument), "cuLaunchHostFunc");
+}
+
+ferry_status_t fy_gpu_copy(fy_device_t *device, void *stream, void *to, const void *from,
+                           size_t bytes)
+{
+    fy_scope_t scope = fy_scope_enter(device, false);
+    CUresult result = fy_cu.MemcpyAsync(fy_gpu_address(to), fy_gpu_address(from), bytes, stream);
+    return fy_scope_leave(scope, result, "cuMemcpyAsync");
+}
+
+ferry_status_t fy_gpu_signal(fy_device_t *device, void *stream, fy_mark_t set, fy_mark_t await)
+{
+    CUstreamBatchMemOpParams steps[2] = {0};
+    unsigned count = 0;
+    if (set.flag) {
+        steps[count].writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+        steps[count].writeValue.address = fy_gpu_address(set.flag);
+        steps[count++].writeValue.value = set.value;
+    }
+    if (await.flag) {
+        steps[count].waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
+        steps[count].waitValue.address = fy_gpu_address(await.flag);
+        steps[count].waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
+        steps[count++].waitValue.value = await.value;
+    }
+    fy_scope_t scope = fy_scope_enter(device, false);
+    return fy_scope_leave(scope, fy_cu.StreamBatchMemOp(stream, count, steps, 0),
+                          "cuStreamBatchMemOp");
+}

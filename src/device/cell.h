@@ -1,0 +1,47 @@
+/* Pooled flags and desks. Their memory is never freed, because a stream may read a flag that was
+ * raised long ago, even after its communicator is gone. */
+#ifndef FERRY_DEVICE_CELL_H
+#define FERRY_DEVICE_CELL_H
+
+#include "base/list.h"
+#include "device/desk.h"
+#include "device/memory.h"
+
+#include <pthread.h>
+
+typedef enum {
+    FY_CELL_FLAG, /* has only the `arrived` of a desk */
+    FY_CELL_DESK,
+    FY_CELL_KINDS
+} fy_cell_kind_t;
+
+typedef struct {
+    fy_list_t node;
+    fy_device_t *device;
+    fy_cell_kind_t kind;
+    fy_desk_t *desk;
+    fy_scratch_t *scratch;
+    uint64_t nonce;
+    uint32_t issued;      /* the highest value that anyone was told to write or wait for */
+    const uint32_t *owed; /* the flag of a write that a stream has yet to make, or NULL */
+    uint32_t owed_value;
+} fy_cell_t;
+
+typedef struct {
+    pthread_mutex_t lock;
+    fy_list_t free[FY_CELL_KINDS];
+    fy_list_t owing;
+} fy_cells_t;
+
+void fy_cells_init(fy_cells_t *cells);
+
+/* May allocate, so it is not for the progress thread. */
+ferry_status_t fy_cell_take(fy_device_t *device, fy_cell_kind_t kind, fy_cell_t **cell);
+
+/* NULL rather than allocate. */
+fy_cell_t *fy_cell_try(fy_device_t *device, fy_cell_kind_t kind);
+
+/* With `owed` set, the cell is not used again until that write has come. */
+void fy_cell_give(fy_cell_t *cell);
+
+#endif

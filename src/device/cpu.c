@@ -1,0 +1,213 @@
+/* The CPU device. Each task does what the CUDA device's call or kernel of the same name does. */
+#include "base/shm.h"
+#include "base/thread.h"
+#include "device/device.h"
+#include "device/flag.h"
+#include "device/queue.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PARK_SPIN (200 * FY_US)
+
+enum {
+    ALIGNMENT = 256
+};
+
+typedef struct {
+    fy_task_t task;
+    ferry_task_fn function;
+    void *argument;
+    fy_launch_t launch;
+    fy_mark_t set, await;
+    unsigned count;
+    fy_job_t jobs[];
+} step_t;
+
+static void serve_desk(const fy_launch_t *launch)
+{
+    fy_desk_t *desk = launch->desk;
+    bool ran_first = false;
+    if (launch->announce)
+        fy_flag_write(&desk->arrived, launch->ticket);
+    for (unsigned i = 0; i < launch->count; i++) {
+        const fy_job_t *job = &desk->jobs[i];
+        if (fy_flag_read(&job->ticket) != launch->ticket)
+            continue;
+        memmove(job->to, job->from, job->bytes);
+        ran_first |= i == 0;
+    }
+    fy_flag_write(&desk->finished, launch->ticket + ran_first);
+}
+
+static void run_step(fy_task_t *task)
+{
+    step_t *step = FY_OWNER(task, step_t, task);
+    if (step->function)
+        step->function(step->argument);
+    if (step->launch.desk)
+        serve_desk(&step->launch);
+    for (unsigned i = 0; i < step->count; i++)
+        memmove(step->jobs[i].to, step->jobs[i].from, step->jobs[i].bytes);
+    if (step->set.flag)
+        fy_flag_raise(step->set.flag, step->set.value);
+    if (step->await.flag)
+        fy_flag_await(step->await.flag, step->await.value, PARK_SPIN);
+}
+
+static ferry_status_t submit(void *stream, const step_t *model, const fy_job_t *jobs)
+{
+    step_t *step = malloc(sizeof *step + model->count * sizeof *jobs);
+    if (!step)
+        return fy_fail_memory("a stream task");
+    *step = *model;
+    step->task.run = run_step;
+    if (jobs)
+        memcpy(step->jobs, jobs, model->count * sizeof *jobs);
+    fy_cpu_stream_submit(stream, &step->task);
+    return FERRY_OK;
+}
+
+static ferry_status_t cpu_call(fy_device_t *device, void *stream, ferry_task_fn task,
+                               void *argument)
+{
+    (void)device;
+    return submit(stream, &(step_t){.function = task, .argument = argument}, NULL);
+}
+
+static ferry_status_t cpu_copy(fy_device_t *device, void *stream, void *to, const void *from,
+                               size_t bytes)
+{
+    (void)device;
+    return submit(stream, &(step_t){.count = 1},
+                  &(fy_job_t){.to = to, .from = from, .bytes = bytes});
+}
+
+static ferry_status_t cpu_signal(fy_device_t *device, void *stream, fy_mark_t set, fy_mark_t await)
+{
+    (void)device;
+    return submit(stream, &(step_t){.set = set, .await = await}, NULL);
+}
+
+static ferry_status_t cpu_run(fy_device_t *device, void *stream, const fy_job_t *jobs,
+                              unsigned count, fy_extent_t extent, fy_mark_t set)
+{
+    (void)device, (void)extent;
+    return submit(stream, &(step_t){.count = count, .set = set}, jobs);
+}
+
+static ferry_status_t cpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                                fy_extent_t extent)
+{
+    (void)device, (void)extent;
+    return submit(stream, &(step_t){.launch = *launch}, NULL);
+}
+
+static ferry_status_t cpu_stream_create(fy_device_t *device, bool urgent, void **stream)
+{
+    (void)device, (void)urgent;
+    fy_cpu_stream_t *made = NULL;
+    ferry_status_t status = fy_cpu_stream_create(&made);
+    *stream = made;
+    return status;
+}
+
+static void cpu_stream_destroy(fy_device_t *device, void *stream)
+{
+    (void)device;
+    fy_cpu_stream_destroy(stream);
+}
+
+static ferry_status_t cpu_synchronize(fy_device_t *device, void *stream)
+{
+    (void)device;
+    fy_cpu_stream_synchronize(stream);
+    return FERRY_OK;
+}
+
+/* When shared segments run out, device memory is private and travels through stand-ins. */
+static ferry_status_t cpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,
+                                fy_memory_t *memory)
+{
+    static atomic_uint_fast64_t ids;
+    (void)device;
+    void *base = kind == FERRY_MEMORY_DEVICE ? fy_shm_create(bytes, &memory->segment) : NULL;
+    memory->exportable = base;
+    if (!base && posix_memalign(&base, ALIGNMENT, bytes))
+        return fy_fail(FERRY_ERR_NOMEM, "out of host memory for %zu bytes", bytes);
+    memory->base = base;
+    memory->id = ++ids;
+    return FERRY_OK;
+}
+
+static void cpu_free(const fy_memory_t *memory)
+{
+    if (memory->exportable)
+        fy_shm_detach(memory->base);
+    else
+        free(memory->base);
+}
+
+static bool cpu_exists(const fy_memory_t *memory)
+{
+    fy_memory_t now;
+    return fy_memory_lookup(memory->base, &now) && now.device == memory->device &&
+           now.id == memory->id;
+}
+
+static bool cpu_export(const fy_memory_t *memory, fy_handle_t *handle)
+{
+    *handle = (fy_handle_t){0};
+    memcpy(handle->bytes, &memory->segment, sizeof memory->segment);
+    return memory->exportable;
+}
+
+static ferry_status_t cpu_map(fy_device_t *device, const fy_handle_t *handle, size_t bytes,
+                              void **mapped)
+{
+    (void)device;
+    int segment;
+    memcpy(&segment, handle->bytes, sizeof segment);
+    *mapped = fy_shm_attach(segment, bytes);
+    return *mapped ? FERRY_OK : fy_fail_errno(FERRY_ERR_DEVICE, errno, "shmat");
+}
+
+static void cpu_unmap(fy_device_t *device, void *mapped)
+{
+    (void)device;
+    fy_shm_detach(mapped);
+}
+
+static const fy_device_ops_t cpu_ops = {
+    .stream_create = cpu_stream_create,
+    .stream_destroy = cpu_stream_destroy,
+    .synchronize = cpu_synchronize,
+    .call = cpu_call,
+    .copy = cpu_copy,
+    .signal = cpu_signal,
+    .run = cpu_run,
+    .serve = cpu_serve,
+    .alloc = cpu_alloc,
+    .free = cpu_free,
+    .exists = cpu_exists,
+    .export = cpu_export,
+    .map = cpu_map,
+    .unmap = cpu_unmap,
+};
+
+static fy_device_t cpu;
+
+static void init_cpu(void)
+{
+    fy_device_init(&cpu, &cpu_ops, (ferry_device_t){FERRY_DEVICE_CPU, 0});
+    cpu.can_park = true;
+}
+
+fy_device_t *fy_cpu_device(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, init_cpu);
+    return &cpu;
+}

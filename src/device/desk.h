@@ -1,0 +1,51 @@
+/* The memory through which the host directs a stream. Kernels include this file too.
+ *
+ * A stream that waits does not yet know what it will copy. It writes `arrived`, parks until `go`
+ * reaches its ticket, and runs the jobs that bear that ticket by then, if any. Tickets are even and
+ * only grow, so nothing left by an earlier user of the desk can be taken for a later one's. */
+#ifndef FERRY_DEVICE_DESK_H
+#define FERRY_DEVICE_DESK_H
+
+#include <stdint.h>
+
+enum {
+    FY_DESK_JOBS = 64,
+    FY_TICKET_STEP = 2,
+    FY_NO_TICKET = 1
+};
+
+typedef struct {
+    char *to;
+    const char *from;
+    uint64_t bytes;
+    uint32_t ticket; /* written last */
+    uint32_t remote; /* `to` lies outside the device that copies */
+} fy_job_t;
+
+/* In pinned host memory. The device writes the first cache line and the host the rest. */
+typedef struct {
+    uint32_t arrived;
+    uint32_t finished; /* a launch's ticket, plus one if it ran its first job */
+    uint32_t device_padding[14];
+    uint32_t go;
+    uint32_t host_padding[15];
+    fy_job_t jobs[FY_DESK_JOBS];
+} fy_desk_t;
+
+/* In device memory: one block reads the desk and passes the jobs on to the others here. */
+typedef struct {
+    unsigned long long entered, published;
+    unsigned left, padding[3];
+    fy_job_t jobs[FY_DESK_JOBS];
+} fy_scratch_t;
+
+typedef struct {
+    fy_desk_t *desk;
+    fy_scratch_t *scratch;
+    uint64_t nonce; /* tells this launch from whatever the scratch memory holds */
+    uint32_t ticket;
+    uint32_t count;    /* of the jobs to look at */
+    uint32_t announce; /* write `arrived` first, for a launch that has no park before it */
+} fy_launch_t;
+
+#endif

@@ -1,0 +1,128 @@
+/* What a device does for the routes. The CPU device and src/cuda implement it. */
+#ifndef FERRY_DEVICE_DEVICE_H
+#define FERRY_DEVICE_DEVICE_H
+
+#include "base/text.h"
+#include "device/cell.h"
+#include "device/desk.h"
+#include "device/pool.h"
+
+#include <ferry/device.h>
+
+enum {
+    FY_HANDLE_BYTES = 64,
+    FY_UUID_BYTES = 16,
+    FY_GPUS_MAX = 32
+};
+
+typedef struct {
+    unsigned char bytes[FY_HANDLE_BYTES];
+} fy_handle_t;
+
+typedef struct {
+    unsigned char bytes[FY_UUID_BYTES];
+} fy_uuid_t;
+
+/* The copies of one launch. `width` caps the blocks of a kernel; zero lets it fill the device. */
+typedef struct {
+    size_t largest;
+    unsigned width;
+} fy_extent_t;
+
+/* A flag and the value that it is set to, or awaited at. A NULL flag means neither. */
+typedef struct {
+    uint32_t *flag;
+    uint32_t value;
+} fy_mark_t;
+
+/* The calls that take a stream only enqueue, but may block as any launch may. `map` and `exists`
+ * never wait for a stream, so the progress thread may call those two and no others. */
+typedef struct {
+    ferry_status_t (*stream_create)(fy_device_t *device, bool urgent, void **stream);
+    void (*stream_destroy)(fy_device_t *device, void *stream);
+    ferry_status_t (*synchronize)(fy_device_t *device, void *stream);
+    ferry_status_t (*call)(fy_device_t *device, void *stream, ferry_task_fn task, void *argument);
+    ferry_status_t (*copy)(fy_device_t *device, void *stream, void *to, const void *from,
+                           size_t bytes);
+
+    /* Sets one flag, then parks on another. */
+    ferry_status_t (*signal)(fy_device_t *device, void *stream, fy_mark_t set, fy_mark_t await);
+    /* Runs up to FY_DESK_JOBS jobs that are known now, then sets a flag. */
+    ferry_status_t (*run)(fy_device_t *device, void *stream, const fy_job_t *jobs, unsigned count,
+                          fy_extent_t extent, fy_mark_t set);
+    /* Runs the jobs that a desk holds when the stream gets there. */
+    ferry_status_t (*serve)(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                            fy_extent_t extent);
+
+    ferry_status_t (*alloc)(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,
+                            fy_memory_t *memory);
+    void (*free)(const fy_memory_t *memory);
+    bool (*exists)(const fy_memory_t *memory);
+    bool (*export)(const fy_memory_t *memory, fy_handle_t *handle);
+    ferry_status_t (*map)(fy_device_t *device, const fy_handle_t *handle, size_t bytes,
+                          void **mapped);
+    void (*unmap)(fy_device_t *device, void *mapped);
+
+    /* The rest may be NULL. */
+    ferry_status_t (*prepare)(fy_device_t *device); /* loads the kernels; cheap when repeated */
+    ferry_status_t (*health)(fy_device_t *device, void *stream);
+    bool (*enter)(fy_device_t *device); /* makes it current; true if `leave` must follow */
+    void (*leave)(void);
+} fy_device_ops_t;
+
+/* Devices last as long as the process, and so do their cells. */
+struct fy_device {
+    const fy_device_ops_t *ops;
+    ferry_device_kind_t kind;
+    int index;
+    fy_uuid_t uuid;
+    bool can_park; /* valid once prepared */
+    fy_pool_t staging, stand_ins;
+    fy_cells_t cells;
+};
+
+/* A public stream with its device. `identity` is never shared with another stream; 0: unknown. */
+typedef struct {
+    fy_device_t *device; /* NULL for no stream */
+    void *handle;
+    uint64_t identity;
+    bool capturing;
+} fy_stream_t;
+
+void fy_device_init(fy_device_t *device, const fy_device_ops_t *ops, ferry_device_t name);
+ferry_status_t fy_device_get(ferry_device_t name, fy_device_t **device);
+
+/* `hint` is the device whose legacy stream is meant on a thread that has no context. */
+ferry_status_t fy_stream_resolve(ferry_stream_t stream, fy_device_t *hint, fy_stream_t *resolved);
+
+/* ---- The CPU device ---- */
+
+fy_device_t *fy_cpu_device(void);
+uint64_t fy_cpu_stream_identity(void *stream);
+
+/* ---- CUDA. A build without it has no GPUs. ---- */
+
+/* The GPUs that a process may use, and which of them can map each other's memory. */
+typedef struct {
+    uint32_t count;
+    uint32_t in_use; /* a bit for the current one, or for all if none is current */
+    fy_uuid_t uuids[FY_GPUS_MAX];
+    uint32_t reaches[FY_GPUS_MAX];
+} fy_gpus_t;
+
+/* Loads the driver. Until that has been done, all memory counts as host memory. */
+int fy_cuda_count(void);
+void fy_cuda_survey(fy_gpus_t *gpus);
+void fy_cuda_describe(fy_text_t *text);
+ferry_status_t fy_cuda_device(int index, fy_device_t **device);
+fy_device_t *fy_cuda_current(void); /* NULL on a thread without a context */
+ferry_status_t fy_cuda_stream(void *handle, fy_device_t *hint, fy_stream_t *resolved);
+
+/* Fills `memory` if the pointer is the GPU's. Memory that belongs to no context goes to `hint`. */
+ferry_status_t fy_cuda_classify(const void *pointer, fy_device_t *hint, fy_memory_t *memory);
+
+/* Ranges for a profiler. They cost next to nothing without one. */
+void fy_trace_push(const char *name);
+void fy_trace_pop(void);
+
+#endif

@@ -1,0 +1,152 @@
+#include "device/pool.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "device/janitor.h"
+
+#include <stdlib.h>
+
+enum {
+    SMALLEST_SHIFT = 12,
+    SLAB_BYTES = 2 << 20
+};
+
+/* One allocation, cut into blocks of one size class. */
+typedef struct fy_slab {
+    fy_list_t node;
+    fy_chore_t chore;
+    fy_pool_t *pool;
+    fy_memory_t memory;
+    unsigned size_class, count, taken;
+    int64_t unused_since; /* 0 until a trim has found it unused */
+    fy_block_t blocks[];
+} fy_slab_t;
+
+/* Classes double up to a slab, then grow in quarters, so a large block wastes at most a fifth. */
+static unsigned class_of(size_t bytes, size_t *rounded)
+{
+    bytes = FY_MAX(bytes, (size_t)1 << SMALLEST_SHIFT);
+    unsigned shift = 63 - (unsigned)__builtin_clzl(bytes - 1);
+    size_t below = (size_t)1 << shift;
+    size_t quarters = bytes <= SLAB_BYTES ? 4 : (bytes - below - 1) / (below / 4) + 1;
+    *rounded = below + quarters * (below / 4);
+    return 4 * shift + (unsigned)quarters - 1;
+}
+
+void fy_pool_init(fy_pool_t *pool, fy_device_t *device, ferry_memory_kind_t kind)
+{
+    *pool = (fy_pool_t){.device = device, .kind = kind};
+    pthread_mutex_init(&pool->lock, NULL);
+    fy_list_init(&pool->slabs);
+    for (size_t i = 0; i < FY_POOL_CLASSES; i++)
+        fy_list_init(&pool->free[i]);
+}
+
+fy_block_t *fy_pool_try(fy_pool_t *pool, size_t bytes)
+{
+    size_t rounded;
+    fy_block_t *block = NULL;
+    pthread_mutex_lock(&pool->lock);
+    fy_list_t *node = fy_list_pop(&pool->free[class_of(bytes, &rounded)]);
+    if (node) {
+        block = FY_OWNER(node, fy_block_t, node);
+        block->slab->taken++;
+        block->slab->unused_since = 0;
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return block;
+}
+
+static ferry_status_t grow(fy_pool_t *pool, size_t bytes)
+{
+    size_t rounded;
+    unsigned size_class = class_of(bytes, &rounded);
+    unsigned count = (unsigned)FY_MAX(SLAB_BYTES / rounded, 1);
+    fy_slab_t *slab = calloc(1, sizeof *slab + count * sizeof *slab->blocks);
+    if (!slab)
+        return fy_fail_memory("a pool");
+    ferry_status_t status =
+        fy_memory_alloc(pool->device, pool->kind, count * rounded, &slab->memory);
+    if (status != FERRY_OK) {
+        free(slab);
+        return status;
+    }
+    slab->pool = pool;
+    slab->size_class = size_class;
+    slab->count = count;
+
+    pthread_mutex_lock(&pool->lock);
+    for (unsigned i = 0; i < count; i++) {
+        slab->blocks[i] = (fy_block_t){
+            .slab = slab,
+            .memory = &slab->memory,
+            .data = slab->memory.base + i * rounded,
+            .bytes = rounded,
+        };
+        fy_list_append(&pool->free[size_class], &slab->blocks[i].node);
+    }
+    fy_list_append(&pool->slabs, &slab->node);
+    pool->bytes += slab->memory.bytes;
+    pthread_mutex_unlock(&pool->lock);
+    return FERRY_OK;
+}
+
+ferry_status_t fy_pool_take(fy_pool_t *pool, size_t bytes, fy_block_t **block)
+{
+    while (!(*block = fy_pool_try(pool, bytes))) {
+        ferry_status_t status = grow(pool, bytes);
+        if (status == FERRY_ERR_NOMEM) {
+            /* Blocks of other sizes may be in the way. */
+            fy_pool_trim(pool, 0, 0);
+            fy_janitor_wait(FY_SECOND);
+            status = grow(pool, bytes);
+        }
+        if (status != FERRY_OK)
+            return status;
+    }
+    return FERRY_OK;
+}
+
+void fy_pool_give(fy_block_t *block)
+{
+    fy_slab_t *slab = block->slab;
+    fy_pool_t *pool = slab->pool;
+    pthread_mutex_lock(&pool->lock);
+    slab->taken--;
+    fy_list_prepend(&pool->free[slab->size_class], &block->node);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void free_slab(fy_chore_t *chore)
+{
+    fy_slab_t *slab = FY_OWNER(chore, fy_slab_t, chore);
+    fy_memory_free(slab->memory.base);
+    free(slab);
+}
+
+static bool has_lain_idle(fy_slab_t *slab, int64_t now, int64_t idle)
+{
+    if (slab->taken)
+        return false;
+    if (!slab->unused_since)
+        slab->unused_since = now;
+    return now - slab->unused_since >= idle;
+}
+
+void fy_pool_trim(fy_pool_t *pool, int64_t idle, size_t keep)
+{
+    int64_t now = fy_now();
+    pthread_mutex_lock(&pool->lock);
+    FY_EACH (node, &pool->slabs) {
+        fy_slab_t *slab = FY_OWNER(node, fy_slab_t, node);
+        if (pool->bytes <= keep || !has_lain_idle(slab, now, idle))
+            continue;
+        for (unsigned i = 0; i < slab->count; i++)
+            fy_list_remove(&slab->blocks[i].node);
+        fy_list_remove(node);
+        pool->bytes -= slab->memory.bytes;
+        slab->chore.run = free_slab;
+        fy_janitor_add(&slab->chore, slab->memory.bytes);
+    }
+    pthread_mutex_unlock(&pool->lock);
+}

@@ -1,0 +1,45 @@
+/* Blocks of pinned or device memory, kept for reuse. */
+#ifndef FERRY_DEVICE_POOL_H
+#define FERRY_DEVICE_POOL_H
+
+#include "base/list.h"
+#include "device/memory.h"
+
+#include <pthread.h>
+
+enum {
+    FY_POOL_CLASSES = 256
+};
+
+typedef struct {
+    pthread_mutex_t lock;
+    fy_device_t *device;
+    ferry_memory_kind_t kind;
+    size_t bytes; /* in all slabs */
+    fy_list_t slabs;
+    fy_list_t free[FY_POOL_CLASSES];
+} fy_pool_t;
+
+typedef struct {
+    fy_list_t node;
+    struct fy_slab *slab;
+    const fy_memory_t *memory; /* the allocation around it */
+    char *data;
+    size_t bytes;
+    unsigned users; /* for whoever has taken the block */
+} fy_block_t;
+
+void fy_pool_init(fy_pool_t *pool, fy_device_t *device, ferry_memory_kind_t kind);
+
+/* May allocate, so it is not for the progress thread. */
+ferry_status_t fy_pool_take(fy_pool_t *pool, size_t bytes, fy_block_t **block);
+
+/* NULL rather than allocate. */
+fy_block_t *fy_pool_try(fy_pool_t *pool, size_t bytes);
+
+void fy_pool_give(fy_block_t *block);
+
+/* Has the janitor free slabs that have been unused for `idle`, until only `keep` bytes remain. */
+void fy_pool_trim(fy_pool_t *pool, int64_t idle, size_t keep);
+
+#endif

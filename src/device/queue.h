@@ -1,0 +1,27 @@
+/* The streams of the CPU device: tasks that a dispatcher thread runs in order. */
+#ifndef FERRY_DEVICE_QUEUE_H
+#define FERRY_DEVICE_QUEUE_H
+
+#include "base/list.h"
+
+#include <ferry.h>
+
+typedef struct fy_cpu_stream fy_cpu_stream_t;
+
+typedef struct fy_task {
+    fy_list_t node;
+    fy_cpu_stream_t *stream;
+    void (*run)(struct fy_task *task);
+} fy_task_t;
+
+ferry_status_t fy_cpu_stream_create(fy_cpu_stream_t **stream);
+
+/* The stream's tasks still run. It waits for them only if no other stream shares the thread. */
+void fy_cpu_stream_destroy(fy_cpu_stream_t *stream);
+
+/* `task` starts a block from malloc, which the stream frees. Blocks while the queue is full. */
+void fy_cpu_stream_submit(fy_cpu_stream_t *stream, fy_task_t *task);
+
+void fy_cpu_stream_synchronize(fy_cpu_stream_t *stream);
+
+#endif
