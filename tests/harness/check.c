@@ -15,22 +15,32 @@ static _Thread_local const char *at_file = "";
 static _Thread_local int at_line;
 static _Thread_local char note[NOTE_MAX];
 
-static void print_stack(int signal)
+static void print_stack(int signal, siginfo_t *info, void *context)
 {
-    (void)signal;
+    (void)context;
     void *frames[24];
-    /* checks_start has loaded the unwinder, and the process is about to be killed. */
+    /* checks_start has loaded the unwinder, and the process is about to end either way. */
     int depth = backtrace(frames, COUNT(frames));
     if (depth > 2)
         backtrace_symbols_fd(frames + 2, depth - 2, STDERR_FILENO);
+    if (signal != STACK_SIGNAL || info->si_code != SI_TKILL) {
+        sigaction(signal, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        raise(signal);
+    }
 }
 
+/* A handler that is already there stays, be it a sanitizer's or one that a case should find. */
 void checks_start(void)
 {
+    static const int crashes[] = {STACK_SIGNAL, SIGSEGV, SIGBUS, SIGABRT};
+    const struct sigaction print = {.sa_sigaction = print_stack, .sa_flags = SA_SIGINFO};
     void *frame = NULL;
     backtrace(&frame, 1);
-    sigaction(SIGUSR2, &(struct sigaction){.sa_handler = print_stack, .sa_flags = SA_RESTART},
-              NULL);
+    for (int i = 0; i < COUNT(crashes); i++) {
+        struct sigaction old;
+        if (sigaction(crashes[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
+            sigaction(crashes[i], &print, NULL);
+    }
     on_main_thread = true;
 }
 

@@ -168,7 +168,7 @@ static void print_stacks(int rank, pid_t pid)
         if (thread <= 0)
             continue;
         printf("  rank %d, thread %d:\n", rank, (int)thread);
-        tgkill(pid, thread, SIGUSR2);
+        tgkill(pid, thread, STACK_SIGNAL);
         test_sleep_ms(10);
     }
     closedir(tasks);

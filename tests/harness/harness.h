@@ -22,6 +22,12 @@
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define TEST_MAX_RANKS 16
 
+#ifdef TEST_SANITIZED
+#define SANITIZED true
+#else
+#define SANITIZED false
+#endif
+
 /* ---- Declaring cases ---- */
 
 enum {

@@ -11,6 +11,9 @@
 #define NOTE_MAX 256
 #define GATHER_CHUNK 8192
 
+/* Asks a thread for its stack. It is one of the few signals that Ferry's threads do not block. */
+#define STACK_SIGNAL SIGILL
+
 /* The descriptors that a rank inherits. */
 enum {
     BOARD_FD = 3,

@@ -48,15 +48,25 @@ int process_mappings(void)
     return count;
 }
 
-size_t process_resident_bytes(void)
+static size_t status_bytes(const char *field)
 {
     FILE *status = open_to_read("/proc/self/status");
     size_t kib = 0;
     for (char line[256]; fgets(line, sizeof line, status);)
-        if (strncmp(line, "VmRSS:", 6) == 0)
-            kib = strtoull(line + 6, NULL, 10);
+        if (strncmp(line, field, strlen(field)) == 0)
+            kib = strtoull(line + strlen(field), NULL, 10);
     fclose(status);
     return kib * KIB;
+}
+
+size_t process_resident_bytes(void)
+{
+    return status_bytes("VmRSS:");
+}
+
+size_t process_virtual_bytes(void)
+{
+    return status_bytes("VmSize:");
 }
 
 int64_t process_cpu_ms(void)

@@ -9,6 +9,7 @@ int process_descriptors(void);
 int process_threads(void);
 int process_mappings(void);
 size_t process_resident_bytes(void);
+size_t process_virtual_bytes(void);
 int64_t process_cpu_ms(void);
 
 /* How many entries a directory has, not counting hidden ones. */

@@ -15,12 +15,6 @@
 /* When everything hangs, the first few failures say all there is to say. */
 #define MS_SPENT_ON_FAILURES 45000
 
-#ifdef TEST_SANITIZED
-#define SANITIZED true
-#else
-#define SANITIZED false
-#endif
-
 typedef struct {
     options_t options;
     bool list;

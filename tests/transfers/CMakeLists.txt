@@ -3,9 +3,10 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(harness ${CMAKE_CURRENT_SOURCE_DIR}/../harness)
 
 add_library(test_cases OBJECT
-  arguments.c basics.c devices.c lengths.c matching.c matrix.c memory.c ordering.c progress.c
-  waiting.c)
-target_link_libraries(test_cases PUBLIC test_harness)
+  arguments.c basics.c containers.c deadlines.c devices.c diagnosis.c faults.c guest.c leftovers.c
+  lengths.c limits.c matching.c matrix.c memory.c model.c ordering.c progress.c split.c teardown.c
+  threads.c waiting.c)
+target_link_libraries(test_cases PUBLIC test_harness PkgConfig::UCX)
 
 add_executable(ferry-test ${harness}/main.c)
 target_link_libraries(ferry-test PRIVATE test_cases ferry)
@@ -18,7 +19,16 @@ target_include_directories(ferry-test-late PRIVATE ${PROJECT_SOURCE_DIR}/include
 target_compile_definitions(ferry-test-late PRIVATE TEST_MODULE="$<TARGET_FILE:ferry-test-module>")
 target_link_libraries(ferry-test-late PRIVATE ${CMAKE_DL_LIBS})
 
+add_executable(ferry-test-injection ${harness}/main.c injection.c wrappers.c)
+target_link_libraries(ferry-test-injection PRIVATE test_harness ferry_static PkgConfig::UCX)
+foreach(function malloc calloc realloc posix_memalign free shmget shmat shmdt pthread_create
+    ucp_config_read ucp_init_version ucp_worker_create ucp_worker_set_am_recv_handler
+    ucp_worker_get_efd ucp_worker_get_address ucp_ep_create ucp_cleanup ucp_config_release)
+  target_link_options(ferry-test-injection PRIVATE LINKER:--wrap=${function})
+endforeach()
+
 if(FERRY_HAVE_CUDA)
+  target_link_libraries(ferry-test-injection PRIVATE CUDA::cudart_static)
   target_sources(test_cases PRIVATE cuda.c parking.c)
   target_link_libraries(ferry-test PRIVATE CUDA::cudart_static)
   target_link_libraries(ferry-test-module PRIVATE CUDA::cudart)
@@ -54,6 +64,8 @@ set(routed matrix matching lengths ordering progress waiting memory)
 set(fallback matrix.sizes*device matrix.every_pair_of_memory matrix.everyone*/3 matrix.a_chain*/2
              lengths*device_to_device lengths.a_misfit ordering progress.one_sides*device
              progress.every_rank*/3 progress.a_host_far matching.a_rank_sends*/1 waiting*device)
+set(faults faults.a_killed faults.a_stopped*streaming faults.a_peer_killed*/enqueue
+           faults.a_peer_stopped deadlines.buffers)
 set(tcp UCX_TLS=tcp)
 set(staged FERRY_ROUTE=staged)
 
@@ -73,9 +85,29 @@ endforeach()
 foreach(ipc no-map off)
   suite(cpu.ipc_${ipc} ENV FERRY_IPC=${ipc} CASES ${fallback})
 endforeach()
+suite(cpu.communicators CASES split diagnosis teardown threads model)
+suite(cpu.communicators_one_queue ENV ${one_queue} CASES teardown.destroy teardown.abort threads model)
+suite(cpu.communicators_staged_tcp ENV ${staged} ${tcp}
+  CASES diagnosis.peer_info teardown.buffered teardown.destroy teardown.abort threads model)
+suite(cpu.faults CASES faults deadlines)
+suite(cpu.faults_one_queue ENV ${one_queue} CASES ${faults})
+suite(cpu.faults_staged_tcp ENV ${staged} ${tcp} CASES ${faults})
+suite(cpu.faults_direct ENV FERRY_ROUTE=direct CASES ${faults})
+suite(cpu.guest CASES guest limits containers)
+suite(cpu.injection PROGRAM ferry-test-injection CASES injection)
 suite(cpu.loaded_late PROGRAM ferry-test-late CASES matrix.a_few memory.a_new_allocation)
 suite(cpu.long FULL CASES *)
+suite(cpu.long_one_queue FULL ENV ${one_queue} CASES model)
 suite(cpu.long_staged_tcp FULL ENV ${staged} ${tcp} CASES lengths*device_to_device progress)
+
+if(FERRY_SANITIZE)
+  set(quick matrix.a_few matrix.everyone*/3 matrix.a_chain*/2 lengths.a_misfit lengths.a_long*/device_to_device
+            teardown.destroy teardown.abort threads deadlines.buffers faults.a_killed*streaming model*/3)
+  suite(cpu.sanitize_calls LABELS sanitize
+    CASES arguments basics devices waiting split diagnosis teardown.blocked teardown.buffered)
+  suite(cpu.sanitize_ipc LABELS sanitize CASES ${quick} matching.a_rank_sends*/1)
+  suite(cpu.sanitize_staged LABELS sanitize ENV ${staged} ${tcp} ${one_queue} CASES ${quick})
+endif()
 
 # Without MPS the ranks take turns on the GPU, so each variant has only what is special to it.
 set(one_queue CUDA_DEVICE_MAX_CONNECTIONS=1)
@@ -91,7 +123,27 @@ endforeach()
 foreach(ipc no-map off)
   suite(gpu.ipc_${ipc} ENV FERRY_IPC=${ipc} CASES matrix.a_few progress.one*device_to_device)
 endforeach()
+suite(gpu.communicators CASES split diagnosis teardown threads model limits guest deadlines)
+suite(gpu.faults CASES ${faults} !deadlines)
+suite(gpu.faults_staged_one_queue ENV ${staged} ${tcp} ${one_queue}
+  CASES faults.a_killed deadlines.buffers*device teardown.abort model)
+suite(gpu.faults_direct ENV FERRY_ROUTE=direct CASES faults.a_killed*streaming)
 suite(gpu.launch_blocking ENV CUDA_LAUNCH_BLOCKING=1 CASES parking.a_stream_wait)
 suite(gpu.loaded_late PROGRAM ferry-test-late CASES matrix.a_few memory.a_new_allocation*device)
 suite(gpu.long FULL CASES *)
 suite(gpu.long_staged_tcp FULL ENV ${staged} ${tcp} CASES lengths*device_to_device progress)
+
+# Ferry tries CUDA calls that may fail, such as exporting a buffer, so API errors are no findings.
+find_program(COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
+foreach(route auto staged)
+  if(COMPUTE_SANITIZER)
+    add_test(NAME gpu.memcheck_${route} COMMAND ${COMPUTE_SANITIZER} --tool memcheck
+      --target-processes all --report-api-errors no --error-exitcode 1
+      $<TARGET_FILE:ferry-test> --device=cuda --slowdown=4 matrix.a_few matrix.every_misalignment
+      lengths.a_long*/device_to_device lengths.a_misfit*/device_long teardown.abort*/device)
+  else()
+    add_test(NAME gpu.memcheck_${route} COMMAND sh -c "echo compute-sanitizer was not found && exit 77")
+  endif()
+  set_tests_properties(gpu.memcheck_${route} PROPERTIES
+    ENVIRONMENT FERRY_ROUTE=${route} LABELS "gpu;long;memcheck" SKIP_RETURN_CODE 77 TIMEOUT 300)
+endforeach()

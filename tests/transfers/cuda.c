@@ -3,6 +3,7 @@
 #include "ordering.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 TEST(the_legacy_stream_orders_transfers, .ranks = {2}, .flags = TEST_CUDA)
 {
@@ -152,6 +153,48 @@ TEST(no_gpu_gets_a_context_before_it_is_used, .ranks = {2}, .flags = TEST_CUDA |
     OK(test_comm_destroy());
     CHECK(current_context() == context);
     EQUAL(gpus_with_a_context(), 1);
+}
+
+static void name_the_gpu_by_uuid(char name[64])
+{
+    struct cudaDeviceProp properties;
+    CUDA(cudaGetDeviceProperties(&properties, 0));
+    int length = snprintf(name, 64, "GPU");
+    for (int i = 0; i < 16; i++)
+        length += snprintf(name + length, 4,
+                           i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-%02x" : "%02x",
+                           (unsigned char)properties.uuid.bytes[i]);
+}
+
+/* Rank 1 knows the GPU by its UUID alone. Rank 2 sees none, and uses the CPU device. */
+TEST(ranks_may_see_different_gpus, .ranks = {3}, .flags = TEST_CUDA | TEST_COLD)
+{
+    char mine[64] = "", names[3][64];
+    if (!test_on_all_ranks(job.rank > 0 || ferry_device_count(FERRY_DEVICE_CUDA) > 0)) {
+        test_skip("there is no GPU");
+        return;
+    }
+    if (job.rank == 0)
+        name_the_gpu_by_uuid(mine);
+    test_allgather(mine, names, sizeof mine);
+    if (job.rank > 0) {
+        test_setenv("CUDA_VISIBLE_DEVICES", job.rank == 1 ? names[0] : "");
+        EQUAL(ferry_device_count(FERRY_DEVICE_CUDA), job.rank == 1);
+    }
+    if (job.rank == 2) {
+        job.cuda = false;
+        job.device.kind = FERRY_DEVICE_CPU;
+    }
+    CHECK(test_open_device());
+    job.comm = test_comm_create();
+    pass_some(0, 1);
+    for (int turn = 0; turn < 4; turn++)
+        pass((pass_t){.from = turn % 2 ? 2 : 0,
+                      .to = turn % 2 ? 0 : 2,
+                      .bytes = turn < 2 ? MIB : 8,
+                      .from_memory = MEMORY_DEVICE,
+                      .to_memory = MEMORY_DEVICE,
+                      .any_route = true});
 }
 
 TEST(a_buffer_on_another_gpu_leaves_the_current_one_current, .ranks = {2}, .flags = TEST_CUDA)

@@ -94,7 +94,7 @@ TEST(each_bad_argument_is_refused, .ranks = {1}, .flags = TEST_NO_COMM)
     REFUSED(ferry_copy(&word, &word, 1, bad_stream), "stream");
     REFUSED(ferry_copy(NULL, &word, 1, job.stream), "NULL");
     REFUSED(ferry_copy(&word, NULL, 1, job.stream), "NULL");
-    REFUSED(ferry_free(&word), "ferry_alloc");
+    REFUSED(ferry_free(&word), "memory");
     CHECK(memory == &word);
     OK(ferry_alloc(job.device, FERRY_MEMORY_DEVICE, 0, &memory));
     CHECK(!memory);

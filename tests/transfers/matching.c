@@ -62,7 +62,7 @@ TEST(communicators_do_not_see_each_other, .ranks = {2})
 {
     ferry_comm_t *comms[2] = {job.comm, test_comm_create()};
     buffer_t buffers = buffer_array(MEMORY_DEVICE, 50000, 2);
-    ferry_request_t requests[2];
+    ferry_request_t requests[2] = {{0}};
     for (int turn = 0; turn < 2; turn++) {
         int i = job.rank == 0 ? turn : 1 - turn;
         buffer_t buffer = buffer_at(buffers, i);
@@ -217,7 +217,7 @@ TEST(the_oldest_receive_that_fits_gets_the_message, .ranks = {2}, .flags = TEST_
                     {0, 1, 1}, {0, FERRY_ANY_TAG, 2},
                     {0, 1, 4}, {FERRY_ANY_PEER, FERRY_ANY_TAG, 5}};
     static const int64_t tags[] = {1, 1, 1, 2, 1, 9};
-    int64_t numbers[COUNT(receives)];
+    int64_t numbers[COUNT(receives)] = {0};
     ferry_request_t requests[COUNT(receives)] = {{0}};
     for (int i = 0; i < COUNT(receives) && job.rank == 1; i++)
         OK(ferry_irecv(job.comm, &numbers[i], 8, receives[i].peer, receives[i].tag, NO_STREAM,

@@ -148,7 +148,7 @@ TEST(only_the_first_wait_copies, .ranks = {2})
 
 TEST(transfers_end_in_another_order_than_they_began, .ranks = {2})
 {
-    ferry_request_t requests[6];
+    ferry_request_t requests[6] = {{0}};
     buffer_t buffers = buffer_array(MEMORY_DEVICE, 100000, COUNT(requests));
     for (int i = 0; i < COUNT(requests) && job.rank == 1; i++) {
         poison(buffer_at(buffers, i), job.stream);

@@ -1,0 +1,14 @@
+/* Stand-ins, put in place by the linker, for the calls through which Ferry acquires something. */
+#ifndef TRANSFERS_WRAPPERS_H
+#define TRANSFERS_WRAPPERS_H
+
+/* Lets `calls` of them succeed and fails the next one. */
+void inject_failure_after(int calls);
+
+/* Returns the name of the function that failed, or NULL if its turn never came. */
+const char *injection_end(void);
+
+/* Blocks of memory, shared segments, UCX configurations and UCX contexts not yet given back. */
+int resources_held(void);
+
+#endif
