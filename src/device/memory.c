@@ -72,7 +72,7 @@ ferry_status_t fy_memory_free(void *base)
     if (!ours)
         return fy_fail(FERRY_ERR_INVALID, "memory %p %s", base,
                        record ? "lies inside an allocation, not at its start"
-                              : "was not allocated by Ferry, or was freed already");
+                              : "did not come from ferry_alloc, or was freed already");
     cpu_device_allocations -= is_cpu_device_memory(record);
     record->device->ops->free(record);
     free(record);
