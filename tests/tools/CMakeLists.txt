@@ -1,0 +1,43 @@
+# The tools, examples, scripts and the installed tree, driven as a user would drive them.
+find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
+if(NOT FERRY_TOOLS OR NOT Python3_FOUND)
+  add_test(NAME tools COMMAND sh -c "echo 'skipped: needs FERRY_TOOLS and Python 3.10'; exit 77")
+  set_tests_properties(tools PROPERTIES SKIP_RETURN_CODE 77)
+  return()
+endif()
+
+add_library(tools-saboteur MODULE saboteur.c)
+target_include_directories(tools-saboteur PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(tools-saboteur PRIVATE ${CMAKE_DL_LIBS})
+
+set(mpirun "")
+if(FERRY_HAVE_MPI)
+  set(mpirun ${MPIEXEC_EXECUTABLE})
+endif()
+set(environment
+  TOOLS_BUILD=${PROJECT_BINARY_DIR} TOOLS_VERSION=${PROJECT_VERSION} TOOLS_MPIRUN=${mpirun}
+  TOOLS_CMAKE=${CMAKE_COMMAND} TOOLS_SANITIZE=${FERRY_SANITIZE}
+  TOOLS_SABOTEUR=$<TARGET_FILE:tools-saboteur> PYTHONDONTWRITEBYTECODE=1)
+
+# tools_test(<module>.<class> [label...]) runs one class of test_<module>.py.
+function(tools_test name)
+  string(TOLOWER tools.${name} test)
+  add_test(NAME ${test} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/run.py test_${name})
+  set_tests_properties(${test} PROPERTIES
+    ENVIRONMENT "${environment}" LABELS "${ARGN}" SKIP_RETURN_CODE 77 TIMEOUT 300)
+endfunction()
+
+tools_test(bench.Options sanitize)
+tools_test(bench.Alone sanitize)
+tools_test(bench.Scale)
+tools_test(bench.Peers)
+tools_test(bench.Sabotage)
+tools_test(bench.Gpu gpu)
+tools_test(info.Info sanitize)
+tools_test(info.Mpirun)
+tools_test(examples.Hello)
+tools_test(examples.Readme)
+tools_test(examples.Stream gpu)
+tools_test(install.Install)
+tools_test(scripts.Plot)
+tools_test(scripts.Options)

@@ -1,0 +1,211 @@
+"""ferry-bench: its rows, its JSON and its refusals. No test here judges a speed."""
+
+import json
+import os
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+from support import (
+    BIN,
+    VERSION,
+    Case,
+    Result,
+    mpirun,
+    needs_mpi,
+    plain_ranks,
+    run,
+    skip_without_gpu,
+    without_sanitizers,
+)
+
+BENCH = BIN / "ferry-bench"
+SWEEPS = ["pingpong", "bandwidth", "two-way", "chain"]
+TIMED = [*SWEEPS, "rate", "exchange", "ring"]
+
+Row = dict[str, Any]
+
+
+class BenchCase(Case):
+    def bench(self, launch: Callable[..., Result], size: int, options: str) -> list[Row]:
+        """Runs briefly, and keeps the table and the document for further questions."""
+        output = self.folder / "out.json"
+        self.table = self.succeeds(
+            launch(size, BENCH, "-t", "0.01", "-o", output, *options.split())
+        )
+        self.document = self.read_json("out.json")
+        self.assertEqual(self.document["version"], 1)
+        self.assertEqual(self.document["job"]["ranks"], size)
+        rows: list[Row] = self.document["rows"]
+        self.assertEqual([row for row in rows if not row["data_ok"]], [])
+        self.assertEqual(self.table.count("  ok\n"), len(rows))
+        return rows
+
+    def has_rows(self, rows: list[Row], **columns: list[Any]) -> None:
+        found = [tuple(row[name] for name in columns) for row in rows]
+        self.assertCountEqual(found, product(*columns.values()))
+
+    def routes(self, rows: list[Row]) -> set[tuple[str, str, str | None]]:
+        return {(row["library"], row["memory"], row["route"]) for row in rows}
+
+
+class Options(BenchCase):
+    def test_help_lists_the_choices(self) -> None:
+        text = self.succeeds(run(BENCH, "--help"))
+        for name in [*TIMED, "flood", "host", "cpu", "gpu", "ferry", "mpi", "ucx", "nccl"]:
+            self.assertRegex(text, rf"\n  {name} ")
+
+    def test_version(self) -> None:
+        self.assertEqual(self.succeeds(run(BENCH, "--version")), f"ferry-bench {VERSION}\n")
+
+    def test_bad_options_are_named(self) -> None:
+        cases = {
+            "--fast": "unknown option '--fast'",
+            "-x": "unknown option '-x'",
+            "chain": "unexpected argument 'chain'",
+            "--sizes": "--sizes needs a value",
+            "-w chain,chian": "'chian' is not one of pingpong, bandwidth",
+            "-w chain,": "'' is not one of",
+            "-m disk": "--memory: 'disk' is not one of host, cpu, gpu",
+            "-l gloo": "--libraries: 'gloo'",
+            "-s 0": "'0' is not a size",
+            "-s -4": "'-4' is not a size",
+            "-s 4X": "'4X' is not a size",
+            "-s 2G": "'2G' is not a size from 1 to 1G",
+            "-s 99999999999999999999999": "is not a size",
+            "-s 1M:4K": "runs backwards",
+            "-s 1:1G,3:512M": "at most 40",
+            "-b 6": "--batches: '6' is not a whole number from 7",
+            "-t nan": "--time: 'nan'",
+            "-t 0": "--time: '0'",
+            "--count 1e6": "--count: '1e6'",
+            "--pair 1": "two different ranks",
+            "--pair 1,1": "two different ranks",
+            "--bootstrap ssh": "'ssh' is not one of auto, mpi, ferry",
+        }
+        for options, complaint in cases.items():
+            with self.subTest(options):
+                self.fails(run(BENCH, *options.split()), 2, complaint)
+
+    def test_a_job_that_cannot_run_is_refused(self) -> None:
+        self.fails(run(BENCH, "-m", "host"), 1, "two ranks or more")
+        self.fails(plain_ranks(2, BENCH, "-m", "host", "--pair", "0,2"), 1, "from 0 to 1")
+        hidden = {"CUDA_VISIBLE_DEVICES": ""}
+        self.fails(plain_ranks(2, BENCH, "-m", "gpu", env=hidden), 1, "need no GPU")
+        self.fails(plain_ranks(2, BENCH, "-m", "host", "-l", "mpi"), 1, "nothing could be measured")
+        missing = self.folder / "no" / "out.json"
+        self.fails(
+            plain_ranks(2, BENCH, "-m", "host", "-l", "ferry", "-o", missing), 1, str(missing)
+        )
+
+
+class Alone(BenchCase):
+    """Plain processes, with no MPI."""
+
+    def test_every_timed_workload(self) -> None:
+        options = f"-l ferry -m host,cpu -s 3,4099,64KiB -w {','.join(TIMED)}"
+        rows = self.bench(plain_ranks, 2, options)
+        self.has_rows(rows, workload=TIMED, memory=["host", "cpu"], bytes=[3, 4099, 65536])
+        self.assertEqual(self.routes(rows), {("ferry", "host", "host"), ("ferry", "cpu", "ipc")})
+        for row in rows:
+            self.assertEqual(row["batches"], 7)
+            self.assertGreater(row["median_us"], 0)
+            if row["rounds"] > 1:
+                self.assertGreater(row["p99_us"], 0)
+            if "gb_per_s" in row:
+                self.assertAlmostEqual(
+                    row["gb_per_s"] * row["median_us"] * 1e3 / row["bytes"], 1, 5
+                )
+
+    def test_json_on_stdout_and_the_fall_back_to_host_memory(self) -> None:
+        command = [BENCH, "--json", "-t", "0.01", "-l", "ferry,mpi", "-w", "chain", "-s", "8:32"]
+        result = plain_ranks(2, *map(str, command), env={"CUDA_VISIBLE_DEVICES": ""})
+        document = json.loads(self.succeeds(result))
+        self.has_rows(document["rows"], memory=["host"], library=["ferry"], bytes=[8, 16, 32])
+        self.assertIn("skipped", document["libraries"][1])
+        self.assertIn("so this run uses host memory", result.stderr)
+
+    def test_workloads_with_figures_of_their_own(self) -> None:
+        options = "-l ferry -m cpu -s 256K -w overlap,interference,first"
+        overlap, interference, first = self.bench(plain_ranks, 2, options)
+        self.assertGreater(
+            min(overlap["transfer_us"], overlap["compute_us"], overlap["both_us"]), 0
+        )
+        self.assertIn("hidden_pct", overlap)
+        self.assertGreater(min(interference["alone_ms"], interference["waiting_ms"]), 0)
+        self.assertGreater(min(first["first_us"], first["second_us"]), 0)
+
+
+class Scale(BenchCase):
+    def test_all_pairs(self) -> None:
+        rows = self.bench(plain_ranks, 3, "-l ferry -m host -w pingpong -s 16 --all-pairs")
+        self.assertEqual([row["pair"] for row in rows], [[0, 1], [0, 2], [1, 2]])
+        slowest = max(rows, key=lambda row: float(row["median_us"]))["pair"]
+        self.assertIn(f"slowest pair: {slowest[0]},{slowest[1]},", self.table)
+
+    def test_a_chosen_pair(self) -> None:
+        rows = self.bench(plain_ranks, 3, "-l ferry,ucx -m cpu -w chain -s 16 --pair 2,1")
+        self.assertEqual([row["pair"] for row in rows], [[2, 1], [2, 1]])
+
+    def test_workloads_of_the_whole_job(self) -> None:
+        options = "-l ferry -m cpu -w ring,idle,pending,flood,footprint --count 2000"
+        ring, idle, pending, flood, footprint = self.bench(plain_ranks, 4, options)
+        self.assertNotIn("pair", ring)
+        self.assertGreaterEqual(idle["core_pct"], 0)
+        self.assertEqual(pending["count"], 2000)
+        self.assertGreater(min(pending["posted_growth"], pending["held_growth"]), 0)
+        self.assertEqual(flood["count"], 6000)
+        self.assertGreater(flood["held_mib"], 1)
+        self.assertGreaterEqual(flood["peak_mib"], flood["held_mib"])
+        self.assertGreater(min(footprint["create_ms"], footprint["peer_us"]), 0)
+
+
+@needs_mpi
+class Peers(BenchCase):
+    def test_each_peer_gets_its_ratio(self) -> None:
+        rows = self.bench(mpirun, 2, "-m host -s 16,256K")
+        self.has_rows(rows, workload=SWEEPS, bytes=[16, 262144], library=["ferry", "mpi", "ucx"])
+        self.assertIn("# nccl: skipped", self.table)
+        for ferry, *peers in zip(rows[0::3], rows[1::3], rows[2::3], strict=True):
+            for peer in peers:
+                ratio = peer["median_us"] / ferry["median_us"]
+                self.assertAlmostEqual(peer["ferry_speedup"] / ratio, 1, 5)
+
+    def test_tcp_with_staged_peers(self) -> None:
+        options = "-m cpu -s 100K -w pingpong,two-way,chain,exchange,overlap --tcp --stage-peers"
+        rows = self.bench(mpirun, 2, options)
+        self.assertTrue(self.document["job"]["tcp"])
+        self.assertEqual(
+            self.routes(rows),
+            {("ferry", "cpu", "staged"), ("mpi", "cpu", "pinned"), ("ucx", "cpu", "pinned")},
+        )
+
+    def test_under_mpirun_without_mpi(self) -> None:
+        rows = self.bench(mpirun, 2, "-m host -s 16 -w pingpong --bootstrap ferry")
+        self.has_rows(rows, library=["ferry", "ucx"])
+
+
+@without_sanitizers
+class Sabotage(BenchCase):
+    def test_lost_and_corrupt_data_fail_the_run(self) -> None:
+        options = f"-t 0.01 -l ferry -m host -s 999,1000 -w {','.join(TIMED)},overlap,first"
+        for sabotage in ("lose", "corrupt"):
+            with self.subTest(sabotage):
+                env = {"LD_PRELOAD": os.environ["TOOLS_SABOTEUR"], "SABOTAGE": sabotage}
+                output = self.folder / "out.json"
+                result = plain_ranks(2, BENCH, "-o", output, *options.split(), env=env)
+                self.fails(result, 1, "wrong data arrived in 9 of 18 rows")
+                self.assertEqual(result.stdout.count("WRONG"), 9)
+                for row in self.read_json("out.json")["rows"]:
+                    self.assertEqual(row["data_ok"], row["bytes"] == 999, row)
+
+
+class Gpu(BenchCase):
+    def test_every_allocator(self) -> None:
+        skip_without_gpu()
+        memories = ["gpu", "gpu-async", "gpu-vmm"]
+        options = f"-l ferry -m {','.join(memories)} -s 3,1M -w pingpong,chain"
+        rows = self.bench(plain_ranks, 2, options)
+        self.has_rows(rows, workload=["pingpong", "chain"], memory=memories, bytes=[3, 1 << 20])
+        self.assertIn(("ferry", "gpu", "ipc"), self.routes(rows))
+        self.assertEqual("ranks share a GPU" in self.table, self.document["job"]["shared_gpu"])
