@@ -21,6 +21,7 @@ ferry_layer(device)
 ferry_layer(comm)
 target_link_libraries(ferry_bootstrap PUBLIC ferry_pmix)
 target_link_libraries(ferry_ucx PRIVATE PkgConfig::UCX)
+set_target_properties(ferry_ucx PROPERTIES C_EXTENSIONS ON) # some UCX headers use `asm`
 
 if(FERRY_HAVE_CUDA)
   include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
