@@ -99,16 +99,20 @@ static void finish_device_work(device_t *device)
     device_drain(device);
 }
 
+static void meet(const batch_t *batch)
+{
+    if (batch->peer < 0)
+        job_barrier();
+    else
+        job_pair_max(batch->peer, 0);
+}
+
 void batch_start(batch_t *batch)
 {
     finish_device_work(batch->device);
-    /* A rank may be asleep in the first barrier. All are awake in the second. */
-    for (int i = 0; i < 2; i++) {
-        if (batch->peer < 0)
-            job_barrier();
-        else
-            job_pair_max(batch->peer, 0);
-    }
+    /* A rank may be asleep at the first meeting. All are awake at the second. */
+    meet(batch);
+    meet(batch);
     batch->start = now();
 }
 
@@ -118,6 +122,8 @@ double batch_stop(batch_t *batch)
     batch->seconds = now() - batch->start;
     if (batch->channel.library->settle)
         batch->channel.library->settle();
+    /* A rank that checked its data now would slow those still being timed. */
+    meet(batch);
     return batch->seconds;
 }
 

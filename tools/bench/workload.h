@@ -79,7 +79,8 @@ void batch_recv(batch_t *batch, size_t slot, int peer, ferry_stream_t stream);
 /* Waits for the device and the other ranks, and starts the clock. */
 void batch_start(batch_t *batch);
 
-/* Waits for the device, stops the clock, and returns the seconds since batch_start. */
+/* Waits for the device, stops the clock, and waits for the other ranks. Returns the seconds timed.
+ */
 double batch_stop(batch_t *batch);
 
 /* Notes that a round of `units` hops or messages has ended now. `*lap` is when it began. */
