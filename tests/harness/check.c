@@ -44,8 +44,17 @@ void checks_start(void)
     on_main_thread = true;
 }
 
+static void keep_log_line(void *log, ferry_log_level_t level, const char *line)
+{
+    size_t used = strlen(log);
+    (void)level;
+    snprintf((char *)log + used, LOG_MAX - used, "\n    logged: %s", line);
+}
+
+/* Many cases provoke errors, so the log goes to stderr only if the user has asked for it. */
 void checks_reset(void)
 {
+    ferry_set_log_callback(getenv("FERRY_LOG") ? NULL : keep_log_line, board->seats[job.rank].log);
     at_file = "";
     note[0] = '\0';
 }

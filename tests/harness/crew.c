@@ -18,6 +18,7 @@
 #define LAST_WORDS_MS 500
 #define SIGNAL_MS 5000
 #define EXIT_MS 30000
+#define MAX_STACKS 10
 
 static _Noreturn void die(const char *call)
 {
@@ -163,13 +164,15 @@ static void print_stacks(int rank, pid_t pid)
     DIR *tasks = opendir(path);
     if (!tasks)
         return;
-    for (struct dirent *task; (task = readdir(tasks));) {
+    int shown = 0;
+    for (struct dirent *task; shown < MAX_STACKS && (task = readdir(tasks));) {
         pid_t thread = (pid_t)strtol(task->d_name, NULL, 10);
         if (thread <= 0)
             continue;
         printf("  rank %d, thread %d:\n", rank, (int)thread);
         tgkill(pid, thread, STACK_SIGNAL);
         test_sleep_ms(10);
+        shown++;
     }
     closedir(tasks);
 }
@@ -185,9 +188,17 @@ static void abandon(crew_t *crew, int size)
     for (int rank = 0; rank < size; rank++) {
         const seat_t *seat = &crew->board->seats[rank];
         remove_rank(crew, rank);
-        printf("  rank %d (pid %d) was last at %s:%d %s\n", rank, atomic_load(&seat->pid),
-               seat->file, seat->line, seat->note);
+        printf("  rank %d (pid %d) was last at %s:%d %s%s\n", rank, atomic_load(&seat->pid),
+               seat->file, seat->line, seat->note, seat->log);
     }
+}
+
+static bool any_awaited(const crew_t *crew, const struct pollfd *running, int size)
+{
+    for (int rank = 0; rank < size; rank++)
+        if (running[rank].fd >= 0 && !atomic_load(&crew->board->seats[rank].absent))
+            return true;
+    return false;
 }
 
 static report_t supervise(crew_t *crew, int size, int seconds)
@@ -198,7 +209,7 @@ static report_t supervise(crew_t *crew, int size, int seconds)
         running[rank] = (struct pollfd){.fd = crew->sockets[rank], .events = POLLIN};
 
     int64_t end = test_now_ms() + (int64_t)seconds * 1000;
-    for (int left = size; left > 0 && outcome.kind < REPORT_UNAVAILABLE;) {
+    while (any_awaited(crew, running, size) && outcome.kind < REPORT_UNAVAILABLE) {
         int64_t ms = end - test_now_ms();
         if (ms <= 0 || poll(running, (nfds_t)size, (int)ms) == 0) {
             for (int rank = 0; rank < size; rank++)
@@ -206,12 +217,9 @@ static report_t supervise(crew_t *crew, int size, int seconds)
                     print_stacks(rank, crew->pids[rank]);
             return (report_t){.kind = REPORT_FAILED, .reason = "past its deadline"};
         }
-        for (int rank = 0; rank < size; rank++) {
-            if (running[rank].revents && hear(crew, rank, &outcome)) {
+        for (int rank = 0; rank < size; rank++)
+            if (running[rank].revents && hear(crew, rank, &outcome))
                 running[rank].fd = -1;
-                left--;
-            }
-        }
     }
     return outcome;
 }

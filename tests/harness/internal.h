@@ -9,6 +9,7 @@
 
 #define RANK_OPTION "--as-rank"
 #define NOTE_MAX 256
+#define LOG_MAX 1024
 #define GATHER_CHUNK 8192
 
 /* Asks a thread for its stack. It is one of the few signals that Ferry's threads do not block. */
@@ -27,6 +28,7 @@ typedef struct {
     char file[64];       /* The latest line of the case that it was seen at. */
     int line;
     char note[NOTE_MAX];
+    char log[LOG_MAX]; /* The start of what Ferry logged, shown only if the case fails. */
     unsigned char gather[GATHER_CHUNK];
 } seat_t;
 

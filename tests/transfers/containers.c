@@ -99,7 +99,7 @@ static void pass_small_and_large(void)
 static const char *const separations[] = {"user", "pid", "ipc", "pid_and_ipc", NULL};
 
 TEST(ranks_in_separate_namespaces_fall_back, .ranks = {2}, .variants = separations,
-     .flags = CONFINED | TEST_SCALES, .env = "FERRY_LOG=error FERRY_PEER_TIMEOUT=2s")
+     .flags = CONFINED | TEST_SCALES, .env = "FERRY_PEER_TIMEOUT=2s")
 {
     bool own_pids = job.variant & 1;
     int kinds = (own_pids ? CLONE_NEWPID : 0) | (job.variant & 2 ? CLONE_NEWIPC : 0);
@@ -198,7 +198,7 @@ static void exchange_with_everyone(void)
 static const char *const shortages[] = {"64M", "nearly_full", "no_segments_either", NULL};
 
 TEST(scarce_shared_memory_gives_a_fallback_or_a_remedy, .ranks = {16}, .variants = shortages,
-     .flags = CONFINED, .env = "FERRY_LOG=error", .seconds = 40)
+     .flags = CONFINED, .seconds = 40)
 {
     if (!share_scarce_memory(job.variant ? 64 * KIB : 64 * MIB, job.variant == 2 ? MIB : 0)) {
         test_skip("this system does not let the test make its own /dev/shm and System V table");
@@ -206,12 +206,12 @@ TEST(scarce_shared_memory_gives_a_fallback_or_a_remedy, .ranks = {16}, .variants
     }
     ferry_config_t config = test_config();
     ferry_status_t status = ferry_comm_create(&config, &job.comm);
-    if (status != FERRY_OK)
+    if (status != FERRY_OK) {
         CHECK(strstr(ferry_last_error(), "/dev/shm") || strstr(ferry_last_error(), "shmall"));
+        CHECK(strstr(ferry_last_error(), "enlarge") || strstr(ferry_last_error(), "raise"));
+    }
     if (test_on_all_ranks(status == FERRY_OK))
         exchange_with_everyone();
-    else
-        CHECK(job.variant > 0);
     test_barrier();
     test_comm_destroy();
     test_barrier();

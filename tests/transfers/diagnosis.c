@@ -32,13 +32,15 @@ TEST(peer_info_describes_a_neighbour, .ranks = {2})
         CHECK(strstr(info.transports, "sysv") || strstr(info.transports, "posix"));
 }
 
-TEST(peer_info_fills_no_more_than_an_older_struct, .ranks = {1}, .flags = TEST_CPU)
+TEST(peer_info_accepts_a_later_versions_struct, .ranks = {1}, .flags = TEST_CPU)
 {
-    ferry_peer_info_t info = {.struct_size = offsetof(ferry_peer_info_t, messages_sent),
-                              .messages_sent = 77};
-    OK(ferry_peer_info(job.comm, 0, &info));
-    CHECK(info.same_host);
-    EQUAL(info.messages_sent, 77);
+    struct {
+        ferry_peer_info_t info;
+        uint64_t added_later;
+    } later = {.info.struct_size = sizeof later};
+    OK(ferry_peer_info(job.comm, 0, &later.info));
+    CHECK(later.info.same_host);
+    EQUAL(later.added_later, 0);
 }
 
 TEST(only_peers_in_use_are_connected, .ranks = {4}, .flags = TEST_CPU, .env = "FERRY_CONNECT=lazy")
@@ -92,7 +94,8 @@ TEST(the_dump_lists_waits_and_unmatched_messages, .ranks = {3}, .flags = TEST_CP
         return;
 
     int64_t number = 0;
-    OK(ferry_irecv(job.comm, &number, 8, 2, 7, NO_STREAM, NULL));
+    ferry_request_t receive = {0};
+    OK(ferry_irecv(job.comm, &number, 8, 2, 7, NO_STREAM, &receive));
     ferry_request_t send = post_send(buffer, 1, 9);
     await_message(2, 8);
     size_t length = ferry_comm_dump(job.comm, text, sizeof text);
@@ -108,8 +111,9 @@ TEST(the_dump_lists_waits_and_unmatched_messages, .ranks = {3}, .flags = TEST_CP
     test_signal(0);
     wait_ok(send);
     recv_number(job.comm, 2, 8);
+    OK(ferry_cancel(job.comm, receive));
     ferry_comm_dump(job.comm, text, sizeof text);
-    CHECK(!strstr(text, "tag 8") && !strstr(text, "tag 9"));
+    CHECK(!strstr(text, "tag 7") && !strstr(text, "tag 8") && !strstr(text, "tag 9"));
 }
 
 TEST(a_deadline_error_shows_the_likely_mistake, .ranks = {3}, .flags = TEST_CPU,

@@ -128,7 +128,7 @@ static bool holds_at_most(int limit)
 static const char *const routes[] = {"auto", "staged", NULL};
 
 TEST(each_failure_is_reported_and_leaks_nothing, .ranks = {2}, .variants = routes,
-     .flags = TEST_CPU | TEST_NO_COMM, .env = "FERRY_LOG=off FERRY_TIMEOUT=5s", .seconds = 90)
+     .flags = TEST_CPU | TEST_NO_COMM, .env = "FERRY_TIMEOUT=5s", .seconds = 90)
 {
     static const size_t sizes[MESSAGES] = {8, 100000, 8, 3 * MIB, 100000, 100000};
     test_setenv("FERRY_ROUTE", routes[job.variant]);
