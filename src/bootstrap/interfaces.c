@@ -117,6 +117,30 @@ static void warn_of_no_path(const fy_network_t *own, const evidence_t *evidence)
            own->link_count ? links : "none is up");
 }
 
+static bool is_listed(const char *list, const char *name)
+{
+    for (size_t length; *list; list += length + (list[length] == ',')) {
+        length = strcspn(list, ",");
+        if (length == strlen(name) && strncmp(list, name, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The user's choice stands, but UCX would report only a peer that does not answer. */
+static void warn_of_decoys(const fy_network_t *own, const evidence_t *evidence, const char *wanted)
+{
+    for (uint32_t i = 0; wanted[0] != '^' && i < own->link_count; i++) {
+        char link[128];
+        fy_text_t text = fy_text(link, sizeof link);
+        if (!evidence[i].duplicate || !is_listed(wanted, own->links[i].name))
+            continue;
+        fy_network_add_link(&text, &own->links[i]);
+        fy_log(FERRY_LOG_WARN, "UCX_NET_DEVICES names %s, an address that another host has too",
+               link);
+    }
+}
+
 static ferry_status_t choose(const fy_network_t *own, const fy_gathered_t *all, int size,
                              fy_text_t *list)
 {
@@ -143,7 +167,10 @@ static ferry_status_t choose(const fy_network_t *own, const fy_gathered_t *all, 
     }
     add_best(own, evidence, remote_ranks, list);
     fy_network_add_rdma(list, RDMA_FOLDER);
-    if (!list->length && !getenv("UCX_NET_DEVICES"))
+    const char *wanted = getenv("UCX_NET_DEVICES");
+    if (wanted)
+        warn_of_decoys(own, evidence, wanted);
+    else if (!list->length)
         warn_of_no_path(own, evidence);
     return FERRY_OK;
 }
