@@ -159,8 +159,8 @@ ferry_status_t ferry_comm_split(ferry_comm_t *comm, int color, int key, ferry_co
 
 /** Cancels unmatched receives, finishes the other transfers within the deadline, and frees `comm`
  *  whatever it returns. Other ranks need not call it. Returns the first error that nobody has
- *  seen among the transfers without a handle. Calls that other threads are blocked in end
- *  too; no call may start afterwards. NULL is accepted. */
+ *  seen among the transfers without a handle. Calls that other threads are blocked in end with
+ *  FERRY_ERR_ABORTED; no call may start afterwards. NULL is accepted. */
 ferry_status_t ferry_comm_destroy(ferry_comm_t *comm);
 
 /** Fails every transfer of `comm` on this rank, and releases the threads and streams that wait

@@ -74,16 +74,18 @@ ferry_status_t ferry_comm_create(const ferry_config_t *config, ferry_comm_t **co
     ferry_status_t status = read_config(config, &whole);
     if (status == FERRY_OK)
         status = check_config(&whole);
-    if (status == FERRY_OK)
-        status = fy_settings_read(&settings);
     if (status != FERRY_OK)
+        return status;
+    /* The caller's allgather has no deadline, so the other ranks must not be left in it. */
+    status = fy_settings_read(&settings);
+    if (status != FERRY_OK && !whole.allgather)
         return status;
     apply_config(&whole, &settings);
 
     fy_engine_t *engine;
     ferry_comm_t *world;
     fy_trace_push(__func__);
-    status = fy_engine_create(&whole, &settings, &engine, &world);
+    status = fy_engine_create(&whole, &settings, status, &engine, &world);
     fy_trace_pop();
     if (status != FERRY_OK)
         return status;

@@ -44,7 +44,10 @@ static void drain(ferry_comm_t *comm, int64_t deadline)
         if (op->plan.sends || op->matched)
             fy_op_host_waits(op, false);
         else if (!op->stream_waited)
-            fy_op_end(op, FERRY_ERR_CANCELED, "the communicator was destroyed");
+            fy_op_end(op,
+                      op->host_waited && op->owner == FY_OWNED_BY_HANDLE ? FERRY_ERR_ABORTED
+                                                                         : FERRY_ERR_CANCELED,
+                      "the communicator was destroyed");
     }
     fy_match_purge(comm, FERRY_ANY_PEER, true);
     fy_progress_settle(engine);
@@ -90,7 +93,8 @@ static bool tcp_receivers_have_heard(void *argument)
     const ferry_comm_t *comm = argument;
     for (int peer = 0; peer < comm->size; peer++) {
         const fy_member_t *member = &comm->members[peer];
-        if (owes_answer(comm, peer) && member->traffic[1].messages && fy_link_is_tcp(member->link))
+        if (owes_answer(comm, peer) && member->traffic[1].messages &&
+            fy_link_medium(member->link) == FY_MEDIUM_TCP)
             return false;
     }
     return true;
@@ -131,7 +135,7 @@ static void cut_stuck_links(ferry_comm_t *comm)
 {
     for (int peer = 0; peer < comm->size; peer++) {
         fy_link_t *link = comm->members[peer].link;
-        if (link->pieces)
+        if (!fy_list_empty(&link->parcels))
             fy_link_doom(link, FERRY_ERR_ABORTED,
                          "it stalled in mid-transfer while a communicator was destroyed");
     }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "bootstrap/interfaces.h"
 #include "comm/comm.h"
+#include "comm/parcel.h"
 #include "comm/report.h"
 #include "comm/share.h"
 #include "device/janitor.h"
@@ -10,6 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define CLOSING_TIME (200 * FY_MS)
 
 enum {
     LOCK_SPINS = 1000,
@@ -100,7 +103,7 @@ static fy_engine_t *allocate(const fy_settings_t *settings, int rank, int size)
     fy_cond_init(&engine->progress.changed);
     fy_list_t *lists[] = {&engine->failed_comms, &engine->doomed,         &engine->poked_ops,
                           &engine->deadlines,    &engine->poked_stations, &engine->opened,
-                          &engine->comms,        &engine->exports_by_age};
+                          &engine->comms,        &engine->exports_by_age, &engine->written_off};
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);
     fy_table_init(&engine->messages);
@@ -111,6 +114,7 @@ static fy_engine_t *allocate(const fy_settings_t *settings, int rank, int size)
     fy_watches_init(&engine->watches);
     for (int peer = 0; peer < size; peer++) {
         links[peer] = (fy_link_t){.engine = engine, .rank = peer};
+        fy_list_init(&links[peer].parcels);
         fy_list_init(&links[peer].early);
         fy_list_init(&links[peer].imports);
     }
@@ -128,6 +132,7 @@ static ferry_status_t equip(fy_engine_t *engine, const char *net_devices, fy_car
     fy_worker_options_t options = {
         .net_devices = net_devices,
         .gpu_pointers = engine->settings.route == FERRY_ROUTE_DIRECT && card->gpu_count,
+        .system_v = engine->board,
         .on_arrival = fy_link_receive,
         .context = engine,
     };
@@ -231,7 +236,7 @@ static ferry_status_t join(fy_engine_t *engine, fy_bootstrap_t *bootstrap, const
 }
 
 ferry_status_t fy_engine_create(const ferry_config_t *config, const fy_settings_t *settings,
-                                fy_engine_t **engine, ferry_comm_t **world)
+                                ferry_status_t mine, fy_engine_t **engine, ferry_comm_t **world)
 {
     fy_bootstrap_t *bootstrap;
     ferry_status_t status = fy_bootstrap_open(config, settings, &bootstrap);
@@ -239,15 +244,17 @@ ferry_status_t fy_engine_create(const ferry_config_t *config, const fy_settings_
         return status;
 
     char net_devices[FY_DEVICE_LIST_MAX];
-    fy_engine_t *made =
-        allocate(settings, fy_bootstrap_rank(bootstrap), fy_bootstrap_size(bootstrap));
-    status = fy_interfaces_choose(bootstrap, made ? FERRY_OK : fy_fail_memory("a communicator"),
-                                  net_devices);
+    fy_engine_t *made = NULL;
+    if (mine == FERRY_OK) {
+        made = allocate(settings, fy_bootstrap_rank(bootstrap), fy_bootstrap_size(bootstrap));
+        mine = made ? FERRY_OK : fy_fail_memory("a communicator");
+    }
+    status = fy_interfaces_choose(bootstrap, mine, net_devices);
     if (made && status == FERRY_OK)
         status = join(made, bootstrap, net_devices, world);
     fy_bootstrap_close(bootstrap);
     if (!made)
-        return FERRY_ERR_NOMEM;
+        return mine;
     if (status != FERRY_OK) {
         fy_engine_destroy(made);
         return status;
@@ -269,10 +276,12 @@ static void disconnect(fy_engine_t *engine)
     for (int peer = 0; peer < engine->size; peer++)
         fy_link_close(&engine->links[peer]);
     /* Closing completes what was in flight, some of it only in the calls that follow. */
-    int64_t deadline = fy_now() + FY_SECOND;
-    while (engine->worker && (fy_worker_progress(engine->worker) || engine->in_flight) &&
+    int64_t deadline = fy_now() + CLOSING_TIME;
+    while (engine->worker && (fy_worker_progress(engine->worker) || engine->parcels) &&
            fy_now() < deadline)
         continue;
+    for (int peer = 0; peer < engine->size; peer++)
+        fy_parcels_write_off(&engine->links[peer]);
     fy_watches_poll(&engine->watches, 0);
     fy_watches_abandon(&engine->watches, NULL);
     fy_progress_settle(engine);
@@ -290,6 +299,7 @@ void fy_engine_destroy(fy_engine_t *engine)
     disconnect(engine);
     if (engine->worker)
         fy_worker_destroy(engine->worker);
+    fy_parcels_free(engine);
     fy_op_store_free(engine);
     fy_share_review(engine, SIZE_MAX);
     if (!engine->gpus_left)

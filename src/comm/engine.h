@@ -29,7 +29,7 @@ struct fy_engine {
     fy_list_t deadlines; /* of operations, earliest first */
     fy_table_t messages; /* those with an id, by sender and id */
     uint64_t changes;    /* counts fy_progress_notify */
-    size_t in_flight;    /* the packets and pieces of all links */
+    size_t parcels;      /* of all links */
     size_t stations;
     size_t wildcards; /* receives and probes from any peer */
     size_t staged;    /* bytes of staging and stand-ins that operations hold */
@@ -40,7 +40,8 @@ struct fy_engine {
     fy_settings_t settings;
     fy_list_t node; /* among the engines of the process */
     int pid;
-    fy_list_t opened; /* links */
+    fy_list_t opened;      /* links */
+    fy_list_t written_off; /* parcels */
     fy_list_t comms;
     uint32_t last_context;
     ferry_comm_t *contexts[FY_CONTEXTS];
@@ -53,9 +54,10 @@ struct fy_engine {
     fy_watches_t watches;
 };
 
-/* With nothing locked. `config` is complete. The engine is silent until fy_progress_go. */
+/* With nothing locked. `config` is complete. The engine is silent until fy_progress_go. If `mine`
+ * is an error, the other ranks are told of it and it is returned. */
 ferry_status_t fy_engine_create(const ferry_config_t *config, const fy_settings_t *settings,
-                                fy_engine_t **engine, ferry_comm_t **world);
+                                ferry_status_t mine, fy_engine_t **engine, ferry_comm_t **world);
 
 /* With nothing locked, once its last communicator is gone. */
 void fy_engine_destroy(fy_engine_t *engine);

@@ -84,6 +84,7 @@ ferry_status_t fy_gate_create(fy_engine_t *engine, fy_device_t *device, void *st
 
 void fy_gate_discard(fy_gate_t *gate)
 {
+    fy_watch_remove(&gate->watch);
     release(gate, true);
 }
 

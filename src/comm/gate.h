@@ -24,7 +24,7 @@ bool fy_gate_is_chunked(const fy_plan_t *plan);
 ferry_status_t fy_gate_create(fy_engine_t *engine, fy_device_t *device, void *stream,
                               size_t capacity, fy_gate_t **gate);
 
-/* Frees a gate that has not been opened. */
+/* Frees a gate of which the stream has nothing, or nothing left. */
 void fy_gate_discard(fy_gate_t *gate);
 
 void fy_gate_add(fy_gate_t *gate, fy_op_t *op);
@@ -32,7 +32,7 @@ void fy_gate_add(fy_gate_t *gate, fy_op_t *op);
 /* Starts to watch it. From here on it frees itself, once the stream has passed it. */
 void fy_gate_open(fy_gate_t *gate);
 
-/* With the engine unlocked. After a failure, the gate's watch is the caller's to abandon. */
+/* With the engine unlocked. After a failure, the gate is the caller's to discard. */
 ferry_status_t fy_gate_enqueue(const fy_gate_t *gate);
 
 #endif

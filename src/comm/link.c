@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "comm/comm.h"
+#include "comm/parcel.h"
 #include "comm/share.h"
 #include "comm/wire.h"
 
@@ -11,12 +12,11 @@
 #include <string.h>
 
 #define PING_AFTER FY_SECOND
+#define WRITE_OFF_AFTER (500 * FY_MS)
 
 /* A frame that could not leave at once, or that came before its turn. */
 typedef struct {
-    fy_completion_t completion;
-    fy_list_t node;
-    fy_link_t *link;
+    fy_parcel_t parcel;
     uint64_t notify;
     fy_frame_t frame;
     char payload[];
@@ -30,7 +30,7 @@ static packet_t *make_packet(fy_link_t *link, const fy_frame_t *frame, const voi
         fy_link_doom(link, FERRY_ERR_NOMEM, "out of host memory for a message");
         return NULL;
     }
-    *packet = (packet_t){.link = link, .frame = *frame};
+    *packet = (packet_t){.frame = *frame};
     if (bytes)
         memcpy(packet->payload, payload, bytes);
     return packet;
@@ -47,8 +47,12 @@ static void doom_broken(fy_link_t *link, ferry_status_t status, const char *caus
     if (link->board && !fy_board_alive(link->board))
         doom_ended(link);
     else
-        fy_link_doom(link, status, "its process (%d on %s) has died or cannot be reached: %s",
-                     link->pid, link->host, cause);
+        fy_link_doom(
+            link, status, "its process (%d on %s) has died or cannot be reached: %s%s", link->pid,
+            link->host, cause,
+            link->frames_taken || link->relation.same_host
+                ? ""
+                : "; nothing has ever come from it, so check UCX_NET_DEVICES and the firewall");
 }
 
 static void on_endpoint_error(fy_endpoint_t *endpoint, const char *cause)
@@ -78,21 +82,19 @@ void fy_link_open(fy_link_t *link)
     engine->unarmed = true;
 }
 
-static void on_packet_sent(fy_completion_t *completion, const char *failure)
+static void on_packet_sent(fy_parcel_t *parcel, const char *failure)
 {
-    packet_t *packet = FY_OWNER(completion, packet_t, completion);
-    fy_engine_t *engine = packet->link->engine;
+    const packet_t *packet = FY_OWNER(parcel, packet_t, parcel);
+    fy_engine_t *engine = parcel->link->engine;
     fy_op_t *op = packet->notify ? fy_op_find(engine, packet->notify) : NULL;
     if (failure) {
-        doom_broken(packet->link, FERRY_ERR_PEER, failure);
+        doom_broken(parcel->link, FERRY_ERR_PEER, failure);
     } else if (op) {
         op->delivered = true;
         fy_op_poke(op);
     }
-    engine->in_flight--;
-    if (--packet->link->packets == 0)
+    if (--parcel->link->packets == 0)
         fy_progress_notify(engine);
-    free(packet);
 }
 
 static fy_outcome_t send_copy(fy_link_t *link, const fy_frame_t *frame, const void *payload,
@@ -101,18 +103,14 @@ static fy_outcome_t send_copy(fy_link_t *link, const fy_frame_t *frame, const vo
     packet_t *packet = make_packet(link, frame, payload, bytes);
     if (!packet)
         return FY_BUSY;
-    packet->completion.done = on_packet_sent;
     packet->notify = notify;
+    link->packets++;
+    fy_parcel_begin(&packet->parcel, link, on_packet_sent);
     fy_outcome_t outcome =
         fy_endpoint_send(&link->endpoint, &packet->frame, fy_frame_bytes(frame), packet->payload,
-                         bytes, FY_SEND_EAGER, &packet->completion);
-    if (outcome == FY_STARTED) {
-        link->packets++;
-        link->engine->in_flight++;
-        link->engine->unarmed = true;
-    } else {
-        free(packet);
-    }
+                         bytes, FY_SEND_EAGER, &packet->parcel.completion);
+    link->engine->unarmed |= outcome == FY_STARTED;
+    fy_parcel_follow(&packet->parcel, outcome);
     return outcome;
 }
 
@@ -146,7 +144,7 @@ void fy_link_tell(fy_link_t *link, fy_frame_type_t type, uint64_t id)
 static packet_t *next_early(fy_link_t *link)
 {
     FY_EACH (node, &link->early) {
-        packet_t *packet = FY_OWNER(node, packet_t, node);
+        packet_t *packet = FY_OWNER(node, packet_t, parcel.node);
         if (packet->frame.sequence == link->frames_taken) {
             fy_list_remove(node);
             return packet;
@@ -161,7 +159,7 @@ static void take_in_order(fy_link_t *link, const fy_frame_t *frame, const fy_arr
     if (frame->sequence != link->frames_taken) {
         packet_t *packet = make_packet(link, frame, arrival->data, arrival->bytes);
         if (packet)
-            fy_list_append(&link->early, &packet->node);
+            fy_list_append(&link->early, &packet->parcel.node);
         return;
     }
     link->frames_taken++;
@@ -221,7 +219,7 @@ void fy_link_close(fy_link_t *link)
     fy_endpoint_close(&link->endpoint);
     fy_share_drop_link(link);
     for (fy_list_t *node; (node = fy_list_pop(&link->early));)
-        free(FY_OWNER(node, packet_t, node));
+        free(FY_OWNER(node, packet_t, parcel.node));
     fy_board_close(link->board);
     link->board = NULL;
 }
@@ -238,6 +236,8 @@ void fy_link_cut(fy_link_t *link)
             fy_member_lose(comm, comm->rank_of[link->rank], link->status, fy_link_why(link));
     }
     fy_link_close(link);
+    fy_list_append(&link->engine->opened, &link->opened_node); /* until its parcels are settled */
+    link->silence = 0;
     fy_progress_notify(link->engine);
 }
 
@@ -263,8 +263,19 @@ static void listen_for(fy_link_t *link, int64_t elapsed)
         fy_link_ping(link);
 }
 
+static void await_parcels(fy_link_t *link, int64_t elapsed)
+{
+    link->silence += elapsed;
+    if (link->silence >= WRITE_OFF_AFTER)
+        fy_parcels_write_off(link);
+    if (fy_list_empty(&link->parcels))
+        fy_list_remove(&link->opened_node);
+}
+
 void fy_link_check(fy_link_t *link, int64_t elapsed)
 {
+    if (link->cut)
+        await_parcels(link, elapsed);
     if (link->rank == link->engine->rank || link->status != FERRY_OK)
         return;
     if (!link->board)
@@ -275,14 +286,17 @@ void fy_link_check(fy_link_t *link, int64_t elapsed)
         fy_dispatch(link, &(fy_frame_t){.type = FY_CUT}, NULL);
 }
 
-bool fy_link_is_tcp(fy_link_t *link)
+fy_medium_t fy_link_medium(fy_link_t *link)
 {
-    if (!link->transport_known) {
+    if (!link->medium) {
         char names[128];
         fy_text_t text = fy_text(names, sizeof names);
         fy_endpoint_transports(&link->endpoint, &text);
-        link->tcp = !strncmp(names, "tcp", 3);
-        link->transport_known = true;
+        link->medium = FY_MEDIUM_OTHER;
+        if (!strncmp(names, "tcp", 3))
+            link->medium = FY_MEDIUM_TCP;
+        else if (!strncmp(names, "sysv", 4) || !strncmp(names, "posix", 5))
+            link->medium = FY_MEDIUM_SHARED_MEMORY;
     }
-    return link->tcp;
+    return link->medium;
 }

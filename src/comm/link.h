@@ -7,6 +7,13 @@
 #include "comm/types.h"
 #include "ucx/worker.h"
 
+typedef enum {
+    FY_MEDIUM_UNKNOWN,
+    FY_MEDIUM_SHARED_MEMORY,
+    FY_MEDIUM_TCP,
+    FY_MEDIUM_OTHER
+} fy_medium_t;
+
 struct fy_link {
     fy_endpoint_t endpoint;
     fy_engine_t *engine;
@@ -18,9 +25,9 @@ struct fy_link {
     size_t owed;    /* credit that the peer has yet to get back */
     size_t pending; /* operations that wait for the peer */
     size_t packets; /* frames that UCX has yet to send */
-    size_t pieces;  /* that UCX is sending or fetching */
 
     fy_list_t opened_node, doomed_node;
+    fy_list_t parcels; /* those packets, and the pieces in flight */
     fy_list_t early;   /* frames that overtook others */
     fy_list_t imports; /* of fy_import_t */
     char *why;
@@ -30,7 +37,7 @@ struct fy_link {
     int pid;
     fy_board_name_t board_name;
     fy_board_t *board;
-    bool transport_known, tcp;
+    fy_medium_t medium;
 
     /* For a peer without a board */
     bool heard, watched;
@@ -64,7 +71,8 @@ const char *fy_link_why(const fy_link_t *link);
 void fy_link_check(fy_link_t *link, int64_t elapsed);
 void fy_link_ping(fy_link_t *link);
 
-bool fy_link_is_tcp(fy_link_t *link);
+/* What carries the frames of an open link. */
+fy_medium_t fy_link_medium(fy_link_t *link);
 
 static inline const fy_verdict_t *fy_link_verdict(const fy_link_t *link, ferry_device_kind_t kind)
 {

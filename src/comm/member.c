@@ -135,7 +135,7 @@ ferry_status_t ferry_peer_info(ferry_comm_t *comm, int peer, ferry_peer_info_t *
         return status;
     if (!info)
         return fy_fail(FERRY_ERR_INVALID, "info is NULL");
-    if (info->struct_size < sizeof *info)
+    if (info->struct_size <= sizeof info->struct_size)
         return fy_fail(FERRY_ERR_INVALID, "info->struct_size is %zu, not sizeof(ferry_peer_info_t)",
                        info->struct_size);
 
@@ -159,6 +159,6 @@ ferry_status_t ferry_peer_info(ferry_comm_t *comm, int peer, ferry_peer_info_t *
     found.messages_sent = member->traffic[1].messages;
     found.bytes_sent = member->traffic[1].bytes;
     fy_unlock(comm->engine);
-    *info = found;
+    memcpy(info, &found, FY_MIN(info->struct_size, sizeof found));
     return FERRY_OK;
 }

@@ -224,7 +224,12 @@ static ferry_status_t enqueue_gate(post_t *post, fy_gate_t *gate, ferry_status_t
     fy_lock(engine);
     fy_comm_fail(post->comm, status, "a post could not be enqueued: %s", ferry_last_error());
     fy_progress_settle(engine);
-    fy_watch_abandon(&gate->watch);
+    fy_unlock(engine);
+    /* Some of its copies may be on the stream. */
+    fy_device_t *device = gate->watch.cell->device;
+    device->ops->synchronize(device, gate->stream);
+    fy_lock(engine);
+    fy_gate_discard(gate);
     fy_unlock(engine);
     return status;
 }

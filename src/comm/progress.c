@@ -221,7 +221,7 @@ static void serve(fy_engine_t *engine)
         fy_errands_dispatch(engine, false);
         if (events || progress->stirred) {
             hot = polling || progress->stirred || must_poll(engine) || engine->stations ||
-                  engine->in_flight;
+                  engine->parcels;
             last_event = now;
             progress->stirred = false;
         }

@@ -298,7 +298,9 @@ ferry_status_t ferry_flush(ferry_comm_t *comm)
             fy_op_host_waits(op, true);
     }
     fy_progress_until(comm->engine, is_flushed, &flushing, FY_NEVER);
-    ferry_status_t status = fy_flush_report(comm, flushing.last);
+    ferry_status_t status = comm->closing
+                                ? fy_fail(FERRY_ERR_ABORTED, "the communicator was destroyed")
+                                : fy_flush_report(comm, flushing.last);
     return fy_call_leave(comm, comm->status != FERRY_OK ? fy_comm_check(comm) : status);
 }
 

@@ -3,21 +3,22 @@
 #include "comm/comm.h"
 #include "comm/copy.h"
 #include "comm/match.h"
+#include "comm/parcel.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum {
     WINDOW = 8,            /* pieces of one send in flight */
+    TURN_BYTES = 1 << 20,  /* what a send may hand over before the rest of the engine has a turn */
     TCP_PIECE = 256 << 10, /* fits one of the TCP segments that Ferry configures */
-    SEGMENT_PIECE = 8000,  /* fits one segment of shared memory or InfiniBand */
+    SEGMENT_PIECE = 8 << 10, /* fits one segment of shared memory or InfiniBand */
     LARGE_PIECE = 4 << 20,
     GPU_PIECE = 1 << 30
 };
 
 typedef struct {
-    fy_completion_t completion;
-    fy_list_t node;
+    fy_parcel_t parcel;
     fy_op_t *op;
     fy_frame_t frame;
     size_t bytes;
@@ -35,50 +36,78 @@ static unsigned memory_flags(const fy_op_t *op)
                : 0;
 }
 
-static piece_t *make_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes,
-                           void (*done)(fy_completion_t *completion, const char *failure))
+static piece_t *make_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes)
 {
     piece_t *piece = malloc(sizeof *piece);
     if (piece)
-        *piece = (piece_t){.completion.done = done, .op = op, .frame = *frame, .bytes = bytes};
+        *piece = (piece_t){.op = op, .frame = *frame, .bytes = bytes};
     else
         fy_link_doom(op->link, FERRY_ERR_NOMEM, "out of host memory for a piece of a message");
     return piece;
 }
 
-static void begin_piece(fy_op_t *op)
+static void close_gaps(fy_op_t *op)
 {
-    fy_op_hold(op);
-    fy_op_touch(op, 1);
-    op->wire.in_flight++;
-    op->link->pieces++;
-    op->engine->in_flight++;
-    op->engine->unarmed = true;
+    for (fy_list_t *node = op->wire.ahead.next; node != &op->wire.ahead;) {
+        piece_t *piece = FY_OWNER(node, piece_t, parcel.node);
+        node = node->next;
+        if (piece->frame.offset == op->wire.moved) {
+            op->wire.moved += piece->bytes;
+            fy_list_remove(&piece->parcel.node);
+            free(piece);
+            node = op->wire.ahead.next;
+        }
+    }
 }
 
-static void end_piece(fy_op_t *op, const char *failure)
+static void land(fy_op_t *op, size_t offset, size_t bytes)
 {
+    if (offset == op->wire.moved) {
+        op->wire.moved += bytes;
+        close_gaps(op);
+        fy_op_poke(op);
+        return;
+    }
+    piece_t *piece = make_piece(op, &(fy_frame_t){.offset = offset}, bytes);
+    if (piece)
+        fy_list_append(&op->wire.ahead, &piece->parcel.node);
+}
+
+void fy_wire_release(fy_op_t *op)
+{
+    for (fy_list_t *node; (node = fy_list_pop(&op->wire.ahead));)
+        free(FY_OWNER(node, piece_t, parcel.node));
+}
+
+static void end_piece(fy_parcel_t *parcel, const char *failure)
+{
+    const piece_t *piece = FY_OWNER(parcel, piece_t, parcel);
+    fy_op_t *op = piece->op;
     if (failure)
         fy_link_doom(op->link, FERRY_ERR_PEER, "the connection broke in mid-transfer: %s", failure);
+    else if (!op->plan.sends)
+        land(op, piece->frame.offset, piece->bytes);
     op->link->heard = true;
     op->wire.in_flight--;
-    op->link->pieces--;
-    op->engine->in_flight--;
     fy_op_touch(op, -1);
     fy_op_poke(op);
     fy_op_drop(op);
 }
 
-/* ---- Sending ---- */
-
-static void on_piece_sent(fy_completion_t *completion, const char *failure)
+static piece_t *begin_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes)
 {
-    piece_t *piece = FY_OWNER(completion, piece_t, completion);
-    end_piece(piece->op, failure);
-    free(piece);
+    piece_t *piece = make_piece(op, frame, bytes);
+    if (!piece)
+        return NULL;
+    fy_parcel_begin(&piece->parcel, op->link, end_piece);
+    fy_op_hold(op);
+    fy_op_touch(op, 1);
+    op->wire.in_flight++;
+    op->engine->unarmed = true;
+    return piece;
 }
 
-static void land(fy_op_t *op, size_t offset, size_t bytes);
+/* ---- Sending ---- */
 
 static bool copy_to_self(fy_op_t *op, const char *source, size_t bytes)
 {
@@ -109,36 +138,41 @@ static void send_piece(fy_op_t *op, const char *source, size_t bytes, unsigned f
             return;
         frame.flags = 0;
     }
-    piece_t *piece = make_piece(op, &frame, bytes, on_piece_sent);
-    if (!piece)
-        return;
-    begin_piece(op);
-    fy_outcome_t outcome = fy_endpoint_send(endpoint, &piece->frame, sizeof frame, source, bytes,
-                                            flags, &piece->completion);
-    if (outcome != FY_STARTED)
-        on_piece_sent(&piece->completion, outcome == FY_FINISHED ? NULL : ferry_last_error());
+    piece_t *piece = begin_piece(op, &frame, bytes);
+    if (piece)
+        fy_parcel_follow(&piece->parcel,
+                         fy_endpoint_send(endpoint, &piece->frame, sizeof frame, source, bytes,
+                                          flags, &piece->parcel.completion));
 }
 
-/* TCP copies once either way, so a rendezvous would only add a round trip. */
+/* TCP and shared memory copy the data either way. There a rendezvous would add a round trip, and
+ * would let a peer that has been given up write to the buffer later on. */
 static size_t piece_size(fy_op_t *op, unsigned *flags)
 {
+    *flags = FY_SEND_EAGER;
     if (memory_flags(op) || op->wire.gpu_at_peer) {
         *flags = FY_SEND_RENDEZVOUS | memory_flags(op);
         return GPU_PIECE;
     }
-    bool eager = op->length <= SEGMENT_PIECE || fy_link_is_tcp(op->link);
-    *flags = eager ? FY_SEND_EAGER : FY_SEND_RENDEZVOUS;
-    return eager ? TCP_PIECE : LARGE_PIECE;
+    if (op->link->rank == op->engine->rank)
+        return LARGE_PIECE;
+    if (op->length <= SEGMENT_PIECE || fy_link_medium(op->link) == FY_MEDIUM_SHARED_MEMORY)
+        return SEGMENT_PIECE;
+    if (fy_link_medium(op->link) == FY_MEDIUM_TCP)
+        return TCP_PIECE;
+    *flags = FY_SEND_RENDEZVOUS;
+    return LARGE_PIECE;
 }
 
 static void send_pieces(fy_op_t *op, const char *source, size_t available)
 {
     unsigned flags;
     size_t most = piece_size(op, &flags);
-    for (int sent = 0; op->wire.moved < available && op->wire.in_flight < WINDOW; sent++) {
+    size_t turn_end = op->wire.moved + TURN_BYTES;
+    while (op->wire.moved < available && op->wire.in_flight < WINDOW) {
         if (op->link->status != FERRY_OK)
             return;
-        if (sent == WINDOW) { /* let the rest of the engine have a turn */
+        if (op->wire.moved >= turn_end) {
             fy_list_remove(&op->poked_node);
             fy_op_sleep(op, FY_NEXT_STEP, 1);
             return;
@@ -173,59 +207,14 @@ static void advance_send(fy_op_t *op)
 
 /* ---- Receiving ---- */
 
-static void close_gaps(fy_op_t *op)
-{
-    for (fy_list_t *node = op->wire.ahead.next; node != &op->wire.ahead;) {
-        piece_t *piece = FY_OWNER(node, piece_t, node);
-        node = node->next;
-        if (piece->frame.offset == op->wire.moved) {
-            op->wire.moved += piece->bytes;
-            fy_list_remove(&piece->node);
-            free(piece);
-            node = op->wire.ahead.next;
-        }
-    }
-}
-
-static void land(fy_op_t *op, size_t offset, size_t bytes)
-{
-    if (offset == op->wire.moved) {
-        op->wire.moved += bytes;
-        close_gaps(op);
-        fy_op_poke(op);
-        return;
-    }
-    piece_t *piece = make_piece(op, &(fy_frame_t){.offset = offset}, bytes, NULL);
-    if (piece)
-        fy_list_append(&op->wire.ahead, &piece->node);
-}
-
-void fy_wire_release(fy_op_t *op)
-{
-    for (fy_list_t *node; (node = fy_list_pop(&op->wire.ahead));)
-        free(FY_OWNER(node, piece_t, node));
-}
-
-static void on_piece_fetched(fy_completion_t *completion, const char *failure)
-{
-    piece_t *piece = FY_OWNER(completion, piece_t, completion);
-    if (!failure)
-        land(piece->op, piece->frame.offset, piece->bytes);
-    end_piece(piece->op, failure);
-    free(piece);
-}
-
 static void fetch(fy_op_t *op, const fy_frame_t *frame, const fy_arrival_t *arrival)
 {
-    piece_t *piece = make_piece(op, frame, arrival->bytes, on_piece_fetched);
-    if (!piece)
-        return;
-    begin_piece(op);
-    fy_outcome_t outcome =
-        fy_worker_fetch(op->engine->worker, arrival->rendezvous, op->wire.landing + frame->offset,
-                        arrival->bytes, memory_flags(op), &piece->completion);
-    if (outcome != FY_STARTED)
-        on_piece_fetched(&piece->completion, outcome == FY_FINISHED ? NULL : ferry_last_error());
+    piece_t *piece = begin_piece(op, frame, arrival->bytes);
+    if (piece)
+        fy_parcel_follow(&piece->parcel,
+                         fy_worker_fetch(op->engine->worker, arrival->rendezvous,
+                                         op->wire.landing + frame->offset, arrival->bytes,
+                                         memory_flags(op), &piece->parcel.completion));
 }
 
 void fy_wire_take_piece(fy_link_t *link, const fy_frame_t *frame, const fy_arrival_t *arrival)

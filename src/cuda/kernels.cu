@@ -9,8 +9,8 @@ constexpr unsigned PUBLISH_POLLS = 1U << 26; /* tens of seconds */
 
 template <typename Word> __device__ void copy_words(const fy_job_t &job)
 {
-    const size_t thread = blockIdx.x * size_t{FY_BLOCK_THREADS} + threadIdx.x;
-    const size_t threads = gridDim.x * size_t{FY_BLOCK_THREADS};
+    const size_t thread = blockIdx.x * size_t{blockDim.x} + threadIdx.x;
+    const size_t threads = gridDim.x * size_t{blockDim.x};
     const size_t head = min(size_t{job.bytes}, -reinterpret_cast<size_t>(job.to) % sizeof(Word));
     const size_t words = (job.bytes - head) / sizeof(Word);
     const size_t tail = head + words * sizeof(Word);

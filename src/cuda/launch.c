@@ -8,7 +8,10 @@
 enum {
     ONE_BLOCK_BYTES = 64 << 10, /* up to here, more blocks cost more than they gain */
     BLOCK_BYTES = 32 << 10,
-    BLOCKS_PER_MULTIPROCESSOR = 1
+    BLOCKS_PER_MULTIPROCESSOR = 1,
+    LARGE_THREADS = 1024,
+    SMALL_THREADS = 128, /* enough to read a full desk */
+    THREAD_BYTES = 32
 };
 
 __asm__(".pushsection .rodata\n"
@@ -63,46 +66,56 @@ ferry_status_t fy_gpu_prepare(fy_device_t *device)
     return status;
 }
 
-static unsigned blocks_for(fy_device_t *device, fy_extent_t extent, unsigned rows)
+typedef struct {
+    unsigned columns, rows, threads;
+} grid_t;
+
+static grid_t grid_for(fy_device_t *device, fy_extent_t extent, unsigned rows)
 {
+    grid_t grid = {.columns = 1, .rows = rows, .threads = SMALL_THREADS};
+    if (extent.largest <= ONE_BLOCK_BYTES) {
+        while (grid.threads < FY_BLOCK_THREADS && grid.threads * THREAD_BYTES < extent.largest)
+            grid.threads *= 2;
+        return grid;
+    }
     unsigned full = fy_gpu_of(device)->multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
     unsigned limit = FY_MAX((extent.width ? extent.width : full) / rows, 1);
-    if (extent.largest <= ONE_BLOCK_BYTES)
-        return 1;
-    return (unsigned)FY_MIN((extent.largest + BLOCK_BYTES - 1) / BLOCK_BYTES, limit);
+    grid.columns = (unsigned)FY_MIN((extent.largest + BLOCK_BYTES - 1) / BLOCK_BYTES, limit);
+    grid.threads = LARGE_THREADS;
+    return grid;
 }
 
 static ferry_status_t launch_kernel(fy_device_t *device, void *stream, fy_kernel_t kernel,
-                                    unsigned columns, unsigned rows, void **arguments)
+                                    grid_t grid, void **arguments)
 {
     fy_scope_t scope = fy_scope_enter(device, false);
-    CUresult result = fy_cu.LaunchKernel(fy_gpu_of(device)->kernels[kernel], columns, rows, 1,
-                                         FY_BLOCK_THREADS, 1, 1, 0, stream, arguments, NULL);
+    CUresult result =
+        fy_cu.LaunchKernel(fy_gpu_of(device)->kernels[kernel], grid.columns, grid.rows, 1,
+                           grid.threads, 1, 1, 0, stream, arguments, NULL);
     return fy_scope_leave(scope, result, "cuLaunchKernel");
 }
 
 ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
                             fy_extent_t extent)
 {
-    return launch_kernel(device, stream, FY_KERNEL_SERVE, blocks_for(device, extent, launch->count),
-                         launch->count, (void *[]){(void *)launch});
+    return launch_kernel(device, stream, FY_KERNEL_SERVE, grid_for(device, extent, launch->count),
+                         (void *[]){(void *)launch});
 }
 
 ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_job_t *jobs, unsigned count,
                           fy_extent_t extent, fy_mark_t set)
 {
-    unsigned columns = blocks_for(device, extent, count);
-    bool kernel_sets = columns * count == 1;
+    grid_t grid = grid_for(device, extent, count);
+    bool kernel_sets = grid.columns * grid.rows == 1;
     ferry_status_t status;
     if (count == 1) {
         uint32_t *flag = kernel_sets ? set.flag : NULL;
-        status = launch_kernel(device, stream, FY_KERNEL_RUN_ONE, columns, 1,
+        status = launch_kernel(device, stream, FY_KERNEL_RUN_ONE, grid,
                                (void *[]){(void *)jobs, &flag, &set.value});
     } else {
         fy_job_list_t list = {0};
         memcpy(list.jobs, jobs, count * sizeof *jobs);
-        status =
-            launch_kernel(device, stream, FY_KERNEL_RUN_MANY, columns, count, (void *[]){&list});
+        status = launch_kernel(device, stream, FY_KERNEL_RUN_MANY, grid, (void *[]){&list});
     }
     if (status != FERRY_OK || kernel_sets || !set.flag)
         return status;

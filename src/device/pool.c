@@ -113,7 +113,8 @@ void fy_pool_give(fy_block_t *block)
     fy_pool_t *pool = slab->pool;
     pthread_mutex_lock(&pool->lock);
     slab->taken--;
-    fy_list_prepend(&pool->free[slab->size_class], &block->node);
+    if (!block->spoilt)
+        fy_list_prepend(&pool->free[slab->size_class], &block->node);
     pthread_mutex_unlock(&pool->lock);
 }
 

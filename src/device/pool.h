@@ -27,6 +27,7 @@ typedef struct {
     char *data;
     size_t bytes;
     unsigned users; /* for whoever has taken the block */
+    bool spoilt;    /* another process may yet write to it, so it is never handed out again */
 } fy_block_t;
 
 void fy_pool_init(fy_pool_t *pool, fy_device_t *device, ferry_memory_kind_t kind);

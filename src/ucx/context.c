@@ -4,9 +4,16 @@
 #include "base/list.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+enum {
+    SPARE_DESCRIPTORS = 24
+};
 
 static unsigned runtime_version(void)
 {
@@ -30,6 +37,36 @@ static bool user_sets(const char *key)
     return false;
 }
 
+/* These two are also set for whole clusters, in ucx.conf, which only the printed settings show. */
+static bool is_all(const ucp_config_t *config, const char *key)
+{
+    char line[64];
+    char *report = NULL;
+    size_t bytes = 0;
+    FILE *stream = open_memstream(&report, &bytes);
+    if (!stream)
+        return !user_sets(key);
+    ucp_config_print(config, stream, NULL, UCS_CONFIG_PRINT_CONFIG);
+    fclose(stream);
+    snprintf(line, sizeof line, "UCX_%s=all\n", key);
+    bool all = report && strstr(report, line) && !user_sets(key);
+    free(report);
+    return all;
+}
+
+static void choose_transports(ucp_config_t *config, const fy_worker_options_t *options)
+{
+    /* UCX's own CUDA calls can stall behind a parked stream, so it makes none unless it must.
+     * POSIX shared memory would only repeat System V's, and fill a container's /dev/shm. */
+    static const char *const without[2][2] = {{"^cuda", "^cuda,posix"}, {"all", "^posix"}};
+    if (is_all(config, "TLS"))
+        ucp_config_modify(config, "TLS", without[options->gpu_pointers][options->system_v]);
+    if (!options->gpu_pointers && runtime_version() >= 118 && !user_sets("RNDV_FRAG_MEM_TYPES"))
+        ucp_config_modify(config, "RNDV_FRAG_MEM_TYPES", "host");
+    if (options->net_devices[0] && is_all(config, "NET_DEVICES"))
+        ucp_config_modify(config, "NET_DEVICES", options->net_devices);
+}
+
 /* A key that this UCX does not know costs speed only, so failures are ignored. */
 static void apply_defaults(ucp_config_t *config, const fy_worker_options_t *options)
 {
@@ -47,12 +84,26 @@ static void apply_defaults(ucp_config_t *config, const fy_worker_options_t *opti
         ucp_config_modify(config, prefixed ? "TCP_TX_SEG_SIZE" : "TX_SEG_SIZE", "288k");
         ucp_config_modify(config, prefixed ? "TCP_RX_SEG_SIZE" : "RX_SEG_SIZE", "288k");
     }
-    if (options->net_devices[0] && !user_sets("NET_DEVICES"))
-        ucp_config_modify(config, "NET_DEVICES", options->net_devices);
+    choose_transports(config, options);
 
     /* The cache takes memory that was allocated out of its sight for host memory. */
-    if (options->gpu_pointers && !user_sets("MEMTYPE_CACHE"))
+    if (options->gpu_pointers && options->on_arrival && !user_sets("MEMTYPE_CACHE"))
         ucp_config_modify(config, "MEMTYPE_CACHE", "n");
+}
+
+/* UCX aborts the process if it cannot start its thread, and misnames other shortages. */
+static ferry_status_t check_descriptors(void)
+{
+    int held[SPARE_DESCRIPTORS];
+    size_t count = 0;
+    while (count < FY_COUNT(held) && (held[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+        count++;
+    int cause = count < FY_COUNT(held) ? errno : 0;
+    while (count > 0)
+        close(held[--count]);
+    return cause ? fy_fail_errno(FERRY_ERR_NOMEM, cause, "UCX needs %d spare descriptors",
+                                 SPARE_DESCRIPTORS)
+                 : FERRY_OK;
 }
 
 ferry_status_t fy_context_create(const fy_worker_options_t *options, ucp_context_h *context)
@@ -61,6 +112,10 @@ ferry_status_t fy_context_create(const fy_worker_options_t *options, ucp_context
         return fy_fail(FERRY_ERR_UNSUPPORTED,
                        "UCX %s is loaded, and Ferry needs 1.13 or later; see ferry-info",
                        ucp_get_version_string());
+
+    ferry_status_t status = check_descriptors();
+    if (status != FERRY_OK)
+        return status;
 
     ucp_config_t *config;
     ucs_status_t result = ucp_config_read(NULL, NULL, &config);
@@ -114,7 +169,8 @@ void fy_ucx_describe(fy_text_t *text)
 
     ucp_context_h context = NULL;
     fy_ucx_depth++;
-    if (fy_context_create(&(fy_worker_options_t){.net_devices = ""}, &context) == FERRY_OK) {
+    if (fy_context_create(&(fy_worker_options_t){.net_devices = "", .gpu_pointers = true},
+                          &context) == FERRY_OK) {
         fy_text_add(text, "UCX transports:");
         list_resources(context, text);
         fy_text_add(text, "\nUCX takes GPU memory: %s\n",

@@ -43,6 +43,7 @@ enum {
 typedef struct {
     const char *net_devices; /* empty: all */
     bool gpu_pointers;       /* UCX will be given some */
+    bool system_v;           /* System V shared memory works here */
     void (*on_arrival)(void *context, const fy_arrival_t *arrival);
     void *context;
 } fy_worker_options_t;
