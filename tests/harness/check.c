@@ -48,6 +48,8 @@ static void keep_log_line(void *log, ferry_log_level_t level, const char *line)
 {
     size_t used = strlen(log);
     (void)level;
+    if (used + strlen(line) + 16 > LOG_MAX)
+        used = 0;
     snprintf((char *)log + used, LOG_MAX - used, "\n    logged: %s", line);
 }
 

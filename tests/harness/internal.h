@@ -28,7 +28,7 @@ typedef struct {
     char file[64];       /* The latest line of the case that it was seen at. */
     int line;
     char note[NOTE_MAX];
-    char log[LOG_MAX]; /* The start of what Ferry logged, shown only if the case fails. */
+    char log[LOG_MAX]; /* The last lines that Ferry logged, shown only if the case fails. */
     unsigned char gather[GATHER_CHUNK];
 } seat_t;
 

@@ -228,8 +228,11 @@ static void check_description(const transfer_t *t, const pass_t *spec)
     /* A sender of host memory may be done before it learns where the message goes. */
     bool unaware = t->sending && !on_device(spec->from_memory) &&
                    t->got.route == expected_route(MEMORY_HOST, MEMORY_HOST);
+    /* A sender that must move the data itself, and cannot map the receiver, stages it. */
+    bool cannot_push = test_env_is("FERRY_IPC", "pull-only") && t->got.route == FERRY_ROUTE_STAGED;
     ferry_route_t route = expected_route(spec->from_memory, spec->to_memory);
-    if (t->got.route != route && spec->bytes > 0 && !spec->any_route && !unaware)
+    bool excused = spec->any_route || unaware || (cannot_push && route == FERRY_ROUTE_IPC);
+    if (t->got.route != route && spec->bytes > 0 && !excused)
         test_fail("the route was %s, not %s", ferry_route_string(t->got.route),
                   ferry_route_string(route));
 }

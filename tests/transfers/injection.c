@@ -150,7 +150,11 @@ TEST(each_failure_is_reported_and_leaks_nothing, .ranks = {2}, .variants = route
             failed = run_trial(call);
             clean = holds_at_most(held);
         }
-        CHECK(clean);
+        if (!clean) {
+            resources_print_newest();
+            FAIL("a rank leaks; this one has %d resources, %d descriptors and %d threads",
+                 resources_held(), process_descriptors(), process_threads());
+        }
     }
     CHECK(call > 20);
 }

@@ -1,6 +1,7 @@
 #include "wrappers.h"
 
 #include <errno.h>
+#include <execinfo.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -8,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/shm.h>
 #include <ucp/api/ucp.h>
+#include <unistd.h>
 
 #define WRAP(function) __typeof__(function) __real_##function, __wrap_##function
 
@@ -35,11 +37,18 @@ static const char *_Atomic failed_function;
 
 /* A set and not a count, since free also gets what the C library has allocated. */
 static pthread_mutex_t held_lock = PTHREAD_MUTEX_INITIALIZER;
-static const void *held[4096];
-static int held_count;
+static struct {
+    const void *resource;
+    void *taker;
+    int trial;
+} held[4096];
+static int held_count, trials;
 
 void inject_failure_after(int calls)
 {
+    pthread_mutex_lock(&held_lock);
+    trials++;
+    pthread_mutex_unlock(&held_lock);
     atomic_store(&failed_function, NULL);
     atomic_store(&calls_left, calls);
 }
@@ -67,13 +76,27 @@ int resources_held(void)
     return count;
 }
 
-static void *hold(void *resource)
+void resources_print_newest(void)
+{
+    pthread_mutex_lock(&held_lock);
+    for (int i = 0; i < held_count; i++)
+        if (held[i].trial == trials)
+            backtrace_symbols_fd(&held[i].taker, 1, STDERR_FILENO);
+    pthread_mutex_unlock(&held_lock);
+}
+
+#define HOLD(resource) hold(resource, __builtin_return_address(0))
+
+static void *hold(void *resource, void *taker)
 {
     pthread_mutex_lock(&held_lock);
     if (held_count == sizeof held / sizeof held[0])
         abort();
-    if (resource)
-        held[held_count++] = resource;
+    if (resource) {
+        held[held_count].resource = resource;
+        held[held_count].taker = taker;
+        held[held_count++].trial = trials;
+    }
     pthread_mutex_unlock(&held_lock);
     return resource;
 }
@@ -82,7 +105,7 @@ static void let_go(const void *resource)
 {
     pthread_mutex_lock(&held_lock);
     for (int i = 0; i < held_count; i++) {
-        if (held[i] == resource) {
+        if (held[i].resource == resource) {
             held[i] = held[--held_count];
             break;
         }
@@ -92,12 +115,12 @@ static void let_go(const void *resource)
 
 void *__wrap_malloc(size_t bytes)
 {
-    return fails("malloc") ? NULL : hold(__real_malloc(bytes));
+    return fails("malloc") ? NULL : HOLD(__real_malloc(bytes));
 }
 
 void *__wrap_calloc(size_t count, size_t bytes)
 {
-    return fails("calloc") ? NULL : hold(__real_calloc(count, bytes));
+    return fails("calloc") ? NULL : HOLD(__real_calloc(count, bytes));
 }
 
 void *__wrap_realloc(void *memory, size_t bytes)
@@ -105,14 +128,14 @@ void *__wrap_realloc(void *memory, size_t bytes)
     if (fails("realloc"))
         return NULL;
     let_go(memory);
-    return hold(__real_realloc(memory, bytes));
+    return HOLD(__real_realloc(memory, bytes));
 }
 
 int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes)
 {
     int error = fails("posix_memalign") ? ENOMEM : __real_posix_memalign(memory, alignment, bytes);
     if (!error)
-        hold(*memory);
+        HOLD(*memory);
     return error;
 }
 
@@ -130,7 +153,7 @@ int __wrap_shmget(key_t key, size_t bytes, int flags)
 void *__wrap_shmat(int id, const void *address, int flags)
 {
     void *memory = fails("shmat") ? (void *)(intptr_t)-1 : __real_shmat(id, address, flags);
-    return (intptr_t)memory == -1 ? memory : hold(memory);
+    return (intptr_t)memory == -1 ? memory : HOLD(memory);
 }
 
 int __wrap_shmdt(const void *memory)
@@ -151,7 +174,7 @@ ucs_status_t __wrap_ucp_config_read(const char *prefix, const char *file, ucp_co
     ucs_status_t result =
         fails("ucp_config_read") ? UCS_ERR_NO_MEMORY : __real_ucp_config_read(prefix, file, config);
     if (result == UCS_OK)
-        hold(*config);
+        HOLD(*config);
     return result;
 }
 
@@ -168,7 +191,7 @@ ucs_status_t __wrap_ucp_init_version(unsigned major, unsigned minor, const ucp_p
                               ? UCS_ERR_NO_DEVICE
                               : __real_ucp_init_version(major, minor, params, config, context);
     if (result == UCS_OK)
-        hold(*context);
+        HOLD(*context);
     return result;
 }
 

@@ -11,4 +11,7 @@ const char *injection_end(void);
 /* Blocks of memory, shared segments, UCX configurations and UCX contexts not yet given back. */
 int resources_held(void);
 
+/* Prints, for addr2line, who took those that date from the latest inject_failure_after. */
+void resources_print_newest(void);
+
 #endif
