@@ -1,7 +1,5 @@
 add_subdirectory(harness)
-if(TARGET ferry)
-  add_subdirectory(transfers)
-endif()
+add_subdirectory(transfers)
 
 foreach(folder unit fuzz launch tools)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)

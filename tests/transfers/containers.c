@@ -204,6 +204,7 @@ TEST(scarce_shared_memory_gives_a_fallback_or_a_remedy, .ranks = {16}, .variants
         test_skip("this system does not let the test make its own /dev/shm and System V table");
         return;
     }
+    CHECK(test_open_device());
     ferry_config_t config = test_config();
     ferry_status_t status = ferry_comm_create(&config, &job.comm);
     if (status != FERRY_OK) {

@@ -203,6 +203,53 @@ TEST(a_stopped_peer_times_every_call_form_out, .ranks = {3}, .variants = moments
     suffer(SIGSTOP);
 }
 
+static void stream_to_the_survivor(buffer_t buffer)
+{
+    fill(buffer, payload(VICTIM, 0), NO_STREAM);
+    for (bool last = false; !last;) {
+        last = test_signals(LAPS_DONE) > 0;
+        OK(ferry_send(job.comm, buffer.data, last ? 0 : buffer.bytes, SURVIVOR, TAG, NO_STREAM));
+    }
+}
+
+static void *receive_the_stream(void *argument)
+{
+    const buffer_t *buffer = argument;
+    for (ferry_message_t got = {.bytes = 1}; got.bytes > 0;)
+        OK(ferry_recv(job.comm, buffer->data, buffer->bytes, VICTIM, TAG, NO_STREAM, &got));
+    return NULL;
+}
+
+/* Senders on one host write into one queue of their receiver's. A sender that stops, or dies, in
+ * the middle of an entry must not block the entries behind it. */
+TEST(a_sender_stopped_at_any_instant_holds_up_no_other_pair, .ranks = {3}, .flags = TEST_CPU)
+{
+    const int rounds = 40;
+    buffer_t buffer = buffer_new(MEMORY_HOST, 4 * MIB);
+    poison(buffer, NO_STREAM);
+    if (job.rank == VICTIM)
+        stream_to_the_survivor(buffer);
+    for (int round = 0; round < rounds && job.rank == BYSTANDER; round++)
+        send_number(job.comm, recv_number(job.comm, SURVIVOR, TAG), SURVIVOR, TAG);
+    if (job.rank != SURVIVOR)
+        return;
+
+    pthread_t thread;
+    EQUAL(pthread_create(&thread, NULL, receive_the_stream, &buffer), 0);
+    for (int round = 0; round < rounds; round++) {
+        test_note("stop %d", round);
+        test_sleep_ms(3);
+        test_kill(VICTIM, SIGSTOP);
+        send_number(job.comm, round, BYSTANDER, TAG);
+        OK(ferry_probe(job.comm, BYSTANDER, TAG, NOTICE_MS * job.slowdown, NULL));
+        EQUAL(recv_number(job.comm, BYSTANDER, TAG), round);
+        test_kill(VICTIM, SIGCONT);
+    }
+    test_signal(LAPS_DONE);
+    EQUAL(pthread_join(thread, NULL), 0);
+    expect(buffer, buffer.bytes, payload(VICTIM, 0), NO_STREAM);
+}
+
 /* With odd forms the victim is reaped, and with even ones it stays a zombie. */
 TEST(a_peer_killed_before_first_contact_is_named, .ranks = {3}, .variants = form_names,
      .env = "FERRY_CONNECT=lazy")
