@@ -48,9 +48,9 @@ int process_mappings(void)
     return count;
 }
 
-static size_t status_bytes(const char *field)
+static size_t bytes_listed(const char *path, const char *field)
 {
-    FILE *status = open_to_read("/proc/self/status");
+    FILE *status = open_to_read(path);
     size_t kib = 0;
     for (char line[256]; fgets(line, sizeof line, status);)
         if (strncmp(line, field, strlen(field)) == 0)
@@ -61,12 +61,17 @@ static size_t status_bytes(const char *field)
 
 size_t process_resident_bytes(void)
 {
-    return status_bytes("VmRSS:");
+    return bytes_listed("/proc/self/status", "VmRSS:");
 }
 
 size_t process_virtual_bytes(void)
 {
-    return status_bytes("VmSize:");
+    return bytes_listed("/proc/self/status", "VmSize:");
+}
+
+size_t host_available_bytes(void)
+{
+    return bytes_listed("/proc/meminfo", "MemAvailable:");
 }
 
 int64_t process_cpu_ms(void)

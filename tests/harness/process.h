@@ -12,6 +12,8 @@ size_t process_resident_bytes(void);
 size_t process_virtual_bytes(void);
 int64_t process_cpu_ms(void);
 
+size_t host_available_bytes(void);
+
 /* How many entries a directory has, not counting hidden ones. */
 int directory_entries(const char *path);
 

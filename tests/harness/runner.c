@@ -225,6 +225,11 @@ int test_main(int argc, char **argv)
     job.cuda = run.options.cuda;
     setvbuf(stdout, NULL, _IOLBF, 0);
     setenv("UCX_NET_DEVICES", "lo", 1);
+    setenv("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1", 0);
+#ifdef TEST_THREAD_SANITIZER
+    /* UCX's hook on madvise takes a lock as a thread exits, after TSan has dropped that thread. */
+    setenv("UCX_MEM_EVENTS", "n", 1);
+#endif
 
     crew_open(&run.crew, NULL);
     for (int index = 0; index < case_count(); index++)

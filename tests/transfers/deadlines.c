@@ -168,7 +168,9 @@ static const char *const stops[] = {"device", "host", "device_not_ready", "host_
 TEST(buffers_are_untouched_once_destroy_returns, .ranks = {2}, .variants = stops,
      .flags = TEST_NO_COMM | TEST_ASYNC)
 {
-    buffer_t in = buffer_array(job.variant % 2 ? MEMORY_HOST : MEMORY_DEVICE, 8 * MIB, 2);
+    /* The posts behind a hold must fit a bounded queue, and a long one has many chunks. */
+    size_t bytes = job.variant < 2 ? 8 * MIB : MIB;
+    buffer_t in = buffer_array(job.variant % 2 ? MEMORY_HOST : MEMORY_DEVICE, bytes, 2);
     buffer_t out = buffer_at(in, 1);
     create_with_deadline(job.rank == 0 ? DEADLINE_MS : 0);
     poison(in, job.stream);

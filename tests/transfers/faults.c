@@ -71,6 +71,8 @@ static _Noreturn void be_the_victim(moment_t moment)
     int laps[LANES] = {0};
     if (moment == MATCHED)
         stream_hold(job.stream);
+    if (test_one_queue())
+        test_signal(VICTIM_READY); /* The posts may fill the queue, and block. */
     for (int i = 0; i < LANES && moment != IDLE; i++)
         post_as_victim(&lanes[i]);
     test_signal(VICTIM_READY);

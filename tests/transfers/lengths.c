@@ -147,10 +147,22 @@ TEST(a_misfit_in_a_stream_wait_fails_the_communicator, .ranks = {2}, .variants =
     test_comm_destroy();
 }
 
+/* Two buffers, staging for each that is staged, and some to spare. */
+static size_t memory_for_gigabytes(void)
+{
+    bool staged = expected_route(memory_of(0), memory_of(1)) == FERRY_ROUTE_STAGED;
+    size_t stagings = staged ? on_device(memory_of(0)) + on_device(memory_of(1)) : 0;
+    return (10 + 6 * stagings) * GIB;
+}
+
 TEST(gigabytes_arrive_whole, .ranks = {2}, .variants = memory_pairs, .flags = TEST_FULL_ONLY,
      .env = "FERRY_POOL_IDLE=200ms")
 {
     static const size_t huge[] = {2 * GIB - 1, 2 * GIB, 4 * GIB + 1};
+    if (!test_on_all_ranks(host_available_bytes() >= memory_for_gigabytes())) {
+        test_skip("this host has too little free memory");
+        return;
+    }
     buffer_t buffer = pass_buffer(memory_of(job.rank), 4 * GIB + 1);
     poison(buffer, job.stream);
     settle();
