@@ -137,7 +137,7 @@ static ferry_status_t find_stream(waiting_t *waiting, ferry_stream_t stream)
         hint = waiting->ops[i]->plan.memory.device;
     fy_unlock(engine);
     ferry_status_t status = fy_stream_resolve(stream, hint, &waiting->on);
-    if (status == FERRY_OK && waiting->on.capturing)
+    if (status == FERRY_OK && waiting->on.capture)
         status =
             fy_fail(FERRY_ERR_UNSUPPORTED,
                     "stream is being captured into a CUDA graph, which Ferry does not support");

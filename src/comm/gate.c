@@ -56,7 +56,8 @@ static void on_flag(fy_watch_t *watch, bool reached)
     }
     if (reached && !last)
         fy_watch_add(&gate->engine->watches, watch,
-                     (fy_mark_t){&watch->cell->desk->arrived, watch->value + 1}, true);
+                     (fy_mark_t){.flag = &watch->cell->desk->arrived, .value = watch->value + 1},
+                     true);
     else
         release(gate, reached);
 }
@@ -106,7 +107,7 @@ void fy_gate_open(fy_gate_t *gate)
     gate->base = cell->issued;
     cell->issued += gate->marks;
     fy_watch_add(&gate->engine->watches, &gate->watch,
-                 (fy_mark_t){&cell->desk->arrived, gate->base + 1}, false);
+                 (fy_mark_t){.flag = &cell->desk->arrived, .value = gate->base + 1}, false);
 }
 
 static fy_job_t job_for(const fy_plan_t *plan, size_t start, size_t end)
@@ -148,7 +149,7 @@ static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_mark_t mark)
 ferry_status_t fy_gate_enqueue(const fy_gate_t *gate)
 {
     fy_device_t *device = gate->watch.cell->device;
-    fy_mark_t mark = {&gate->watch.cell->desk->arrived, gate->base};
+    fy_mark_t mark = {.flag = &gate->watch.cell->desk->arrived, .value = gate->base};
     if (fy_gate_is_chunked(&gate->ops[0]->plan))
         return enqueue_chunks(gate, mark);
 

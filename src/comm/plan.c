@@ -62,7 +62,7 @@ ferry_status_t fy_plan_locate(fy_plan_t *plans, size_t count, ferry_stream_t str
     }
     if (resolved != FERRY_OK)
         resolved = fy_stream_resolve(stream, hint, on);
-    if (resolved == FERRY_OK && on->capturing)
+    if (resolved == FERRY_OK && on->capture)
         return fy_fail(FERRY_ERR_UNSUPPORTED,
                        "stream is being captured into a CUDA graph, which Ferry does not support");
     return resolved;

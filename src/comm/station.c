@@ -184,7 +184,7 @@ static void follow(fy_station_t *station)
         station->running ? station->running_ticket : ticket_of(station, station->steps - 1);
     if (station->running || (all_sent && !fy_flag_reached(&desk->finished, awaited)))
         fy_watch_add(&station->engine->watches, &station->watch,
-                     (fy_mark_t){&desk->finished, awaited}, true);
+                     (fy_mark_t){.flag = &desk->finished, .value = awaited}, true);
     else if (station->released)
         retire(station);
 }
@@ -333,7 +333,7 @@ static void issue_tickets(fy_station_t *station)
     station->itinerary.launch = (fy_launch_t){
         .desk = cell->desk,
         .scratch = cell->scratch,
-        .nonce = cell->nonce,
+        .stamp = cell->stamp + cell->issued,
         .ticket = cell->issued + FY_TICKET_STEP,
         .count = station->copiers,
         .announce = station->private,
@@ -349,7 +349,8 @@ fy_itinerary_t fy_station_open(fy_station_t *station)
     station->engine->stations++;
     fy_parks++;
     fy_watch_add(&station->engine->watches, &station->watch,
-                 (fy_mark_t){&desk_of(station)->arrived, ticket_of(station, 0)}, false);
+                 (fy_mark_t){.flag = &desk_of(station)->arrived, .value = ticket_of(station, 0)},
+                 false);
     fy_station_poke(station);
     return station->itinerary;
 }
@@ -359,11 +360,11 @@ static ferry_status_t follow_itinerary(const fy_itinerary_t *way, bool *unfinish
 {
     fy_device_t *device = way->device;
     fy_launch_t launch = way->launch;
-    fy_mark_t arrival = {&launch.desk->arrived, launch.ticket};
+    fy_mark_t arrival = {.flag = &launch.desk->arrived, .value = launch.ticket};
     ferry_status_t status = FERRY_OK;
     for (unsigned step = 0; status == FERRY_OK && step < way->steps; step++) {
         status = device->ops->signal(device, way->stream, arrival,
-                                     (fy_mark_t){&launch.desk->go, launch.ticket});
+                                     (fy_mark_t){.flag = &launch.desk->go, .value = launch.ticket});
         if (status == FERRY_OK)
             status = device->ops->serve(device, way->stream, &launch, way->extent);
         arrival.flag = NULL;
@@ -372,7 +373,7 @@ static ferry_status_t follow_itinerary(const fy_itinerary_t *way, bool *unfinish
     *unfinished = status != FERRY_OK || !way->steps;
     if (status == FERRY_OK && way->last_park)
         status = device->ops->signal(device, way->stream, arrival,
-                                     (fy_mark_t){&launch.desk->go, launch.ticket});
+                                     (fy_mark_t){.flag = &launch.desk->go, .value = launch.ticket});
     return status;
 }
 
@@ -403,7 +404,8 @@ static void launch_privately(fy_errand_t *errand)
         return;
     }
     fy_watch_add(&engine->watches, &station->watch,
-                 (fy_mark_t){&way.launch.desk->finished, way.launch.ticket}, false);
+                 (fy_mark_t){.flag = &way.launch.desk->finished, .value = way.launch.ticket},
+                 false);
     engine->enqueuing++;
     fy_unlock(engine);
     ferry_status_t status = way.device->ops->serve(way.device, way.stream, &way.launch, way.extent);

@@ -35,6 +35,12 @@ ferry_status_t fy_cuda_stream(void *handle, fy_device_t *hint, fy_stream_t *reso
     return fy_fail(FERRY_ERR_UNSUPPORTED, "stream is a CUDA stream, but " ABSENCE);
 }
 
+ferry_status_t fy_cuda_graph_follow(const fy_stream_t *on, ferry_task_fn ended, void *argument)
+{
+    (void)on, (void)ended, (void)argument;
+    return fy_fail(FERRY_ERR_UNSUPPORTED, "there are no graphs: " ABSENCE);
+}
+
 ferry_status_t fy_cuda_classify(const void *pointer, fy_device_t *hint, fy_memory_t *memory)
 {
     (void)pointer, (void)hint, (void)memory;

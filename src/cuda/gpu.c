@@ -54,6 +54,7 @@ static const fy_device_ops_t gpu_ops = {
     .export = fy_gpu_export,
     .map = fy_gpu_map,
     .unmap = fy_gpu_unmap,
+    .pin = fy_gpu_pin,
     .prepare = fy_gpu_prepare,
     .health = fy_gpu_health,
     .enter = enter,

@@ -68,6 +68,7 @@ ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t
 /* memory.c */
 ferry_status_t fy_gpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,
                             fy_memory_t *memory);
+ferry_status_t fy_gpu_pin(fy_device_t *device, void *memory, size_t bytes);
 void fy_gpu_free(const fy_memory_t *memory);
 bool fy_gpu_exists(const fy_memory_t *memory);
 bool fy_gpu_export(const fy_memory_t *memory, fy_handle_t *handle);

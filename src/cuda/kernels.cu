@@ -5,6 +5,7 @@ namespace
 {
 
 constexpr unsigned UNROLL = 4;
+constexpr unsigned JOB_WORDS = sizeof(fy_job_t) / sizeof(unsigned);
 constexpr unsigned PUBLISH_POLLS = 1U << 26; /* tens of seconds */
 
 template <typename Word> __device__ void copy_words(const fy_job_t &job)
@@ -84,45 +85,51 @@ __device__ void read_desk(const fy_launch_t &launch, fy_job_t *jobs)
     load_jobs(jobs, launch.desk->jobs, launch.count);
 }
 
-/* Reads of host memory by different blocks queue up, and could see different verdicts. So the
- * first block to start reads for all. It is running, so the others do not wait long. */
-__device__ void share_desk(const fy_launch_t &launch, fy_job_t *jobs)
+__device__ unsigned long long *words_of(const fy_launch_t &launch, unsigned job)
 {
-    __shared__ bool first;
-    fy_scratch_t *scratch = launch.scratch;
-    if (threadIdx.x == 0) {
-        first = atomicExch(&scratch->entered, launch.nonce) != launch.nonce;
-        for (unsigned polls = 0; !first && shared_word(scratch->published) != launch.nonce; polls++)
-            if (polls == PUBLISH_POLLS)
-                __trap();
-        if (!first)
-            __threadfence();
-    }
-    __syncthreads();
-    if (!first) {
-        load_jobs(jobs, scratch->jobs, launch.count);
-        return;
-    }
-    read_desk(launch, jobs);
-    if (threadIdx.x < launch.count)
-        scratch->jobs[threadIdx.x] = jobs[threadIdx.x];
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        scratch->left = 0;
-        __threadfence();
-        shared_word(scratch->published) = launch.nonce;
-    }
+    return launch.scratch->words + job * JOB_WORDS;
 }
 
-/* True in the last block to get here, which leaves the scratch memory fit for another launch. */
-__device__ bool leave_last(fy_scratch_t *scratch, unsigned blocks)
+/* Reads of host memory by different blocks queue up, and could see different verdicts. So the
+ * first block, which the hardware starts first, reads for all. */
+__device__ void publish_desk(const fy_launch_t &launch, fy_job_t *jobs)
 {
-    if (atomicAdd(&scratch->left, 1) != blocks - 1)
-        return false;
-    scratch->entered = 0;
-    scratch->published = 0;
-    __threadfence();
-    return true;
+    if (threadIdx.x == blockDim.x - 1) {
+        launch.scratch->left = 0;
+        __threadfence();
+    }
+    read_desk(launch, jobs);
+    const unsigned *plain = reinterpret_cast<const unsigned *>(jobs);
+    for (unsigned i = threadIdx.x; i < launch.count * JOB_WORDS; i += blockDim.x)
+        shared_word(launch.scratch->words[i]) = plain[i] | 1ULL * launch.stamp << 32;
+}
+
+__device__ void await_job(const fy_launch_t &launch, fy_job_t *jobs)
+{
+    if (threadIdx.x < JOB_WORDS) {
+        const volatile unsigned long long *slot = words_of(launch, blockIdx.y) + threadIdx.x;
+        unsigned long long word = *slot;
+        for (unsigned polls = 0; word >> 32 != launch.stamp; word = *slot)
+            if (++polls == PUBLISH_POLLS)
+                __trap();
+        reinterpret_cast<unsigned *>(jobs + blockIdx.y)[threadIdx.x] = static_cast<unsigned>(word);
+    }
+    __syncthreads();
+}
+
+/* The first warp of each block calls it. The last one to do so reports, and wipes the stamps. */
+__device__ void leave(const fy_launch_t &launch, bool ran)
+{
+    unsigned before = 0;
+    if (threadIdx.x == 0)
+        before = atomicAdd(&launch.scratch->left, 1);
+    if (__shfl_sync(~0U, before, 0) != gridDim.x * gridDim.y - 1)
+        return;
+    for (unsigned i = threadIdx.x; i < launch.count * JOB_WORDS; i += warpSize)
+        shared_word(launch.scratch->words[i]) = 0;
+    __syncwarp();
+    if (threadIdx.x == 0)
+        shared_word(launch.desk->finished) = launch.ticket + ran;
 }
 
 } // namespace
@@ -130,23 +137,27 @@ __device__ bool leave_last(fy_scratch_t *scratch, unsigned blocks)
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve(fy_launch_t launch)
 {
     __shared__ alignas(16) fy_job_t jobs[FY_DESK_JOBS];
-    const unsigned blocks = gridDim.x * gridDim.y;
-    if (blocks == 1)
+    const bool alone = gridDim.x * gridDim.y == 1;
+    if (alone)
         read_desk(launch, jobs);
+    else if (blockIdx.x == 0 && blockIdx.y == 0)
+        publish_desk(launch, jobs);
     else
-        share_desk(launch, jobs);
+        await_job(launch, jobs);
 
     const fy_job_t job = jobs[blockIdx.y];
     const bool mine = job.ticket == launch.ticket;
     if (mine)
         copy(job);
     __syncthreads();
-    if (threadIdx.x != 0)
+    if (threadIdx.x >= warpSize)
         return;
-    if (mine)
-        fence(job.remote);
-    if (blocks == 1 || leave_last(launch.scratch, blocks))
-        shared_word(launch.desk->finished) = launch.ticket + (jobs[0].ticket == launch.ticket);
+    if (threadIdx.x == 0 && (mine || !alone))
+        fence(mine && job.remote);
+    if (!alone)
+        leave(launch, mine);
+    else if (threadIdx.x == 0)
+        shared_word(launch.desk->finished) = launch.ticket + mine;
 }
 
 /* `flag` is for a grid of one block; after a larger one the stream sets it. */

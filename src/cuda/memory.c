@@ -44,9 +44,19 @@ static ferry_status_t find_owner(const attributes_t *found, fy_device_t *hint, f
     return fy_cuda_device(FY_MAX(found->ordinal, 0), owner);
 }
 
+/* Each attribute costs time, and one is enough for memory that CUDA does not know. */
+static bool is_plain_host_memory(const void *pointer)
+{
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    fy_cu.PointerGetAttributes(1, &name, (void *[]){&type}, fy_gpu_address(pointer));
+    return type == 0;
+}
+
 ferry_status_t fy_cuda_classify(const void *pointer, fy_device_t *hint, fy_memory_t *memory)
 {
-    if (!fy_cuda_loaded())
+    /* With a CUDA stream at hand the memory is likely the GPU's, and one query is the cheapest. */
+    if (!fy_cuda_loaded() || (!hint && is_plain_host_memory(pointer)))
         return FERRY_OK;
     attributes_t found;
     ferry_status_t status = fy_cuda_check(query(pointer, &found), "cuPointerGetAttributes");
@@ -93,6 +103,20 @@ ferry_status_t fy_gpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind
     memory->id = found.id;
     memory->exportable = !pinned;
     return FERRY_OK;
+}
+
+ferry_status_t fy_gpu_pin(fy_device_t *device, void *memory, size_t bytes)
+{
+    CUdeviceptr address = 0;
+    fy_scope_t scope = fy_scope_enter(device, true);
+    CUresult result = fy_cu.MemHostRegister(
+        memory, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result == CUDA_SUCCESS &&
+        (fy_cu.MemHostGetDevicePointer(&address, memory, 0) || address != fy_gpu_address(memory))) {
+        fy_cu.MemHostUnregister(memory);
+        result = CUDA_ERROR_NOT_SUPPORTED;
+    }
+    return fy_scope_leave(scope, result, "cuMemHostRegister");
 }
 
 void fy_gpu_free(const fy_memory_t *memory)

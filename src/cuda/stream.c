@@ -24,6 +24,21 @@ static ferry_status_t find_device(CUstream stream, fy_device_t *hint, fy_device_
     return fy_gpu_of_context(context, device);
 }
 
+/* Asking a capturing stream for its id would spoil the capture. */
+static CUresult find_capture(fy_stream_t *stream)
+{
+    CUstreamCaptureStatus capture;
+    cuuint64_t id = 0;
+    CUgraph graph = NULL;
+    CUresult result = fy_cu.StreamGetCaptureInfo(stream->handle, &capture, &id, &graph, NULL, NULL);
+    if (result == CUDA_SUCCESS && capture != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    stream->capture = id + 1;
+    stream->graph = graph;
+    stream->identity = (stream->capture << 47 ^ (uintptr_t)stream->handle) | UINT64_C(1) << 62;
+    return result;
+}
+
 ferry_status_t fy_cuda_stream(void *handle, fy_device_t *hint, fy_stream_t *resolved)
 {
     if (!fy_cuda_count())
@@ -37,12 +52,23 @@ ferry_status_t fy_cuda_stream(void *handle, fy_device_t *hint, fy_stream_t *reso
     fy_scope_t scope = fy_scope_enter(resolved->device, false);
     CUresult result = fy_cu.StreamIsCapturing(handle, &capture);
     resolved->handle = handle;
-    resolved->capturing = capture != CU_STREAM_CAPTURE_STATUS_NONE;
-    /* Asking a capturing stream for its id would spoil the capture. */
-    if (result == CUDA_SUCCESS && !resolved->capturing &&
-        fy_cu.StreamGetId(handle, &id) == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS && capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        result = find_capture(resolved);
+    else if (result == CUDA_SUCCESS && fy_cu.StreamGetId(handle, &id) == CUDA_SUCCESS)
         resolved->identity = id + 1;
-    return fy_scope_leave(scope, result, "cuStreamIsCapturing");
+    return fy_scope_leave(scope, result, "asking whether the stream is being captured");
+}
+
+ferry_status_t fy_cuda_graph_follow(const fy_stream_t *on, ferry_task_fn ended, void *argument)
+{
+    CUuserObject object;
+    fy_scope_t scope = fy_scope_enter(on->device, true);
+    CUresult result =
+        fy_cu.UserObjectCreate(&object, argument, ended, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    /* If this fails the object is never released, so that `ended` is not called. */
+    if (result == CUDA_SUCCESS)
+        result = fy_cu.GraphRetainUserObject(on->graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    return fy_scope_leave(scope, result, "cuGraphRetainUserObject");
 }
 
 ferry_status_t fy_gpu_stream_create(fy_device_t *device, bool urgent, void **stream)
@@ -94,21 +120,36 @@ ferry_status_t fy_gpu_copy(fy_device_t *device, void *stream, void *to, const vo
     return fy_scope_leave(scope, result, "cuMemcpyAsync");
 }
 
+static CUstreamBatchMemOpParams write_step(uint32_t *flag, uint32_t value)
+{
+    CUstreamBatchMemOpParams step = {0};
+    step.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+    step.writeValue.address = fy_gpu_address(flag);
+    step.writeValue.value = value;
+    return step;
+}
+
+static CUstreamBatchMemOpParams park_step(fy_mark_t await)
+{
+    CUstreamBatchMemOpParams step = {0};
+    step.waitValue.operation =
+        await.closable ? CU_STREAM_MEM_OP_WAIT_VALUE_64 : CU_STREAM_MEM_OP_WAIT_VALUE_32;
+    step.waitValue.address = fy_gpu_address(await.flag);
+    step.waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
+    step.waitValue.value64 = await.value;
+    return step;
+}
+
 ferry_status_t fy_gpu_signal(fy_device_t *device, void *stream, fy_mark_t set, fy_mark_t await)
 {
-    CUstreamBatchMemOpParams steps[2] = {0};
+    CUstreamBatchMemOpParams steps[3];
     unsigned count = 0;
-    if (set.flag) {
-        steps[count].writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
-        steps[count].writeValue.address = fy_gpu_address(set.flag);
-        steps[count++].writeValue.value = set.value;
-    }
-    if (await.flag) {
-        steps[count].waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
-        steps[count].waitValue.address = fy_gpu_address(await.flag);
-        steps[count].waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
-        steps[count++].waitValue.value = await.value;
-    }
+    if (await.rewind)
+        steps[count++] = write_step(await.flag, 0);
+    if (set.flag)
+        steps[count++] = write_step(set.flag, set.value);
+    if (await.flag)
+        steps[count++] = park_step(await);
     fy_scope_t scope = fy_scope_enter(device, false);
     return fy_scope_leave(scope, fy_cu.StreamBatchMemOp(stream, count, steps, 0),
                           "cuStreamBatchMemOp");

@@ -1,5 +1,6 @@
 #include "device/cell.h"
 
+#include "base/shm.h"
 #include "base/thread.h"
 #include "device/device.h"
 #include "device/flag.h"
@@ -11,7 +12,7 @@ static const struct {
     size_t count, stride, scratch;
 } layouts[FY_CELL_KINDS] = {
     [FY_CELL_FLAG] = {4096, offsetof(fy_desk_t, go), 0},
-    [FY_CELL_DESK] = {512, sizeof(fy_desk_t), sizeof(fy_scratch_t)},
+    [FY_CELL_DESK] = {FY_SLAB_DESKS, sizeof(fy_desk_t), sizeof(fy_scratch_t)},
 };
 
 void fy_cells_init(fy_cells_t *cells)
@@ -22,46 +23,71 @@ void fy_cells_init(fy_cells_t *cells)
     fy_list_init(&cells->owing);
 }
 
+/* The first desks are made before any park can hold up their pinning. Peers can map those. */
+static char *share_desks(fy_device_t *device, int *segment)
+{
+    size_t bytes = FY_SLAB_DESKS * sizeof(fy_desk_t);
+    pthread_mutex_lock(&device->cells.lock);
+    bool first = !device->cells.has_shared;
+    device->cells.has_shared = true;
+    pthread_mutex_unlock(&device->cells.lock);
+    char *desks = first ? fy_shm_create(bytes, segment) : NULL;
+    if (desks && device->ops->pin && device->ops->pin(device, desks, bytes) != FERRY_OK) {
+        fy_shm_detach(desks);
+        return NULL;
+    }
+    return desks;
+}
+
+static ferry_status_t make_desks(fy_device_t *device, fy_cell_kind_t kind, char **desks,
+                                 int *segment)
+{
+    *desks = kind == FY_CELL_DESK ? share_desks(device, segment) : NULL;
+    if (*desks)
+        return FERRY_OK;
+    /* The spare desk keeps a whole fy_desk_t in bounds behind the last flag. */
+    fy_memory_t memory;
+    size_t bytes = layouts[kind].count * layouts[kind].stride + sizeof(fy_desk_t);
+    ferry_status_t status = fy_memory_alloc(device, FERRY_MEMORY_PINNED, bytes, &memory);
+    if (status == FERRY_OK)
+        *desks = memset(memory.base, 0, bytes);
+    *segment = -1;
+    return status;
+}
+
 static ferry_status_t grow(fy_device_t *device, fy_cell_kind_t kind)
 {
     size_t count = layouts[kind].count;
-    size_t stride = layouts[kind].stride;
-    fy_memory_t desks;
     fy_memory_t scratch = {0};
-    /* The spare desk keeps a whole fy_desk_t in bounds behind the last flag. */
-    ferry_status_t status =
-        fy_memory_alloc(device, FERRY_MEMORY_PINNED, count * stride + sizeof(fy_desk_t), &desks);
-    if (status != FERRY_OK)
-        return status;
+    char *desks = NULL;
+    int segment = -1;
+    fy_cell_t *cells = calloc(count, sizeof *cells);
+    if (!cells)
+        return fy_fail_memory("stream flags");
+    ferry_status_t status = FERRY_OK;
     if (layouts[kind].scratch && device->kind != FERRY_DEVICE_CPU)
         status =
             fy_memory_alloc(device, FERRY_MEMORY_DEVICE, count * layouts[kind].scratch, &scratch);
-    if (status != FERRY_OK)
-        goto free_desks;
-    fy_cell_t *cells = calloc(count, sizeof *cells);
-    if (!cells) {
-        status = fy_fail_memory("stream flags");
-        goto free_scratch;
+    if (status == FERRY_OK)
+        status = make_desks(device, kind, &desks, &segment);
+    if (status != FERRY_OK) {
+        if (scratch.base)
+            fy_memory_free(scratch.base);
+        free(cells);
+        return status;
     }
 
-    memset(desks.base, 0, desks.bytes);
-    uint64_t nonce = fy_nonce() | 1;
+    uint32_t stamp = (uint32_t)fy_nonce() | 1;
     pthread_mutex_lock(&device->cells.lock);
-    for (size_t i = 0; i < count; i++) {
-        cells[i] = (fy_cell_t){.device = device, .kind = kind, .nonce = nonce};
-        cells[i].desk = (fy_desk_t *)(void *)(desks.base + i * stride);
+    for (uint32_t i = 0; i < count; i++) {
+        cells[i] = (fy_cell_t){
+            .device = device, .kind = kind, .stamp = stamp, .segment = segment, .index = i};
+        cells[i].desk = (fy_desk_t *)(void *)(desks + i * layouts[kind].stride);
         cells[i].scratch = scratch.base ? (fy_scratch_t *)(void *)scratch.base + i : NULL;
         fy_list_append(&device->cells.free[kind], &cells[i].node);
     }
     pthread_mutex_unlock(&device->cells.lock);
     return FERRY_OK;
-
-free_scratch:
-    if (scratch.base)
-        fy_memory_free(scratch.base);
-free_desks:
-    fy_memory_free(desks.base);
-    return status;
 }
 
 static void reclaim(fy_cells_t *cells)
@@ -108,6 +134,11 @@ void fy_cell_give(fy_cell_t *cell)
             fy_flag_write(&cell->desk->go, cell->issued);
     }
     pthread_mutex_lock(&cells->lock);
-    fy_list_prepend(cell->owed ? &cells->owing : &cells->free[cell->kind], &cell->node);
+    if (cell->owed)
+        fy_list_append(&cells->owing, &cell->node);
+    else if (cell->kind == FY_CELL_DESK && cell->segment < 0)
+        fy_list_append(&cells->free[cell->kind], &cell->node);
+    else
+        fy_list_prepend(&cells->free[cell->kind], &cell->node);
     pthread_mutex_unlock(&cells->lock);
 }

@@ -9,6 +9,10 @@
 
 #include <pthread.h>
 
+enum {
+    FY_SLAB_DESKS = 1024
+};
+
 typedef enum {
     FY_CELL_FLAG, /* has only the `arrived` of a desk */
     FY_CELL_DESK,
@@ -21,7 +25,10 @@ typedef struct {
     fy_cell_kind_t kind;
     fy_desk_t *desk;
     fy_scratch_t *scratch;
-    uint64_t nonce;
+    uint32_t stamp;
+    int segment;          /* of the shared memory that holds the desk, or -1 */
+    uint32_t index;       /* of the desk there */
+    bool replayed;        /* a graph owns it, and uses the same values again and again */
     uint32_t issued;      /* the highest value that anyone was told to write or wait for */
     const uint32_t *owed; /* the flag of a write that a stream has yet to make, or NULL */
     uint32_t owed_value;
@@ -31,6 +38,7 @@ typedef struct {
     pthread_mutex_t lock;
     fy_list_t free[FY_CELL_KINDS];
     fy_list_t owing;
+    bool has_shared;
 } fy_cells_t;
 
 void fy_cells_init(fy_cells_t *cells);

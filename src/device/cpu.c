@@ -29,7 +29,7 @@ typedef struct {
 static void serve_desk(const fy_launch_t *launch)
 {
     fy_desk_t *desk = launch->desk;
-    bool ran_first = false;
+    bool ran = false;
     if (launch->announce)
         fy_flag_write(&desk->arrived, launch->ticket);
     for (unsigned i = 0; i < launch->count; i++) {
@@ -37,9 +37,9 @@ static void serve_desk(const fy_launch_t *launch)
         if (fy_flag_read(&job->ticket) != launch->ticket)
             continue;
         memmove(job->to, job->from, job->bytes);
-        ran_first |= i == 0;
+        ran = true;
     }
-    fy_flag_write(&desk->finished, launch->ticket + ran_first);
+    fy_flag_write(&desk->finished, launch->ticket + ran);
 }
 
 static void run_step(fy_task_t *task)
@@ -51,9 +51,11 @@ static void run_step(fy_task_t *task)
         serve_desk(&step->launch);
     for (unsigned i = 0; i < step->count; i++)
         memmove(step->jobs[i].to, step->jobs[i].from, step->jobs[i].bytes);
+    if (step->await.rewind)
+        fy_flag_write(step->await.flag, 0);
     if (step->set.flag)
         fy_flag_raise(step->set.flag, step->set.value);
-    if (step->await.flag)
+    if (step->await.flag && !(step->await.closable && fy_flag_read(step->await.flag + 1)))
         fy_flag_await(step->await.flag, step->await.value, PARK_SPIN);
 }
 

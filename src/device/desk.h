@@ -25,24 +25,25 @@ typedef struct {
 /* In pinned host memory. The device writes the first cache line and the host the rest. */
 typedef struct {
     uint32_t arrived;
-    uint32_t finished; /* a launch's ticket, plus one if it ran its first job */
+    uint32_t finished; /* a launch's ticket; a launch of one job adds one if it ran that */
     uint32_t device_padding[14];
     uint32_t go;
-    uint32_t host_padding[15];
+    uint32_t closed; /* set, it lets every replay of a graph pass its parks */
+    uint32_t host_padding[14];
     fy_job_t jobs[FY_DESK_JOBS];
 } fy_desk_t;
 
-/* In device memory: one block reads the desk and passes the jobs on to the others here. */
+/* In device memory: one block reads the desk and passes the jobs on to the others here. Each word
+ * holds 32 bits of a job beside the launch's stamp, so that it needs no fence. */
 typedef struct {
-    unsigned long long entered, published;
-    unsigned left, padding[3];
-    fy_job_t jobs[FY_DESK_JOBS];
+    unsigned long long words[FY_DESK_JOBS * sizeof(fy_job_t) / sizeof(uint32_t)];
+    unsigned left, padding[31];
 } fy_scratch_t;
 
 typedef struct {
     fy_desk_t *desk;
     fy_scratch_t *scratch;
-    uint64_t nonce; /* tells this launch from whatever the scratch memory holds */
+    uint32_t stamp; /* odd and random, unlike whatever the scratch memory held at first */
     uint32_t ticket;
     uint32_t count;    /* of the jobs to look at */
     uint32_t announce; /* write `arrived` first, for a launch that has no park before it */

@@ -33,6 +33,8 @@ typedef struct {
 typedef struct {
     uint32_t *flag;
     uint32_t value;
+    bool closable; /* the park also ends if the word behind the flag is set; values do not wrap */
+    bool rewind;   /* the awaited flag is zeroed first, before the other one is set */
 } fy_mark_t;
 
 /* The calls that take a stream only enqueue, but may block as any launch may. `map` and `exists`
@@ -64,6 +66,7 @@ typedef struct {
     void (*unmap)(fy_device_t *device, void *mapped);
 
     /* The rest may be NULL. */
+    ferry_status_t (*pin)(fy_device_t *device, void *memory, size_t bytes); /* at that address */
     ferry_status_t (*prepare)(fy_device_t *device); /* loads the kernels; cheap when repeated */
     ferry_status_t (*health)(fy_device_t *device, void *stream);
     bool (*enter)(fy_device_t *device); /* makes it current; true if `leave` must follow */
@@ -86,7 +89,8 @@ typedef struct {
     fy_device_t *device; /* NULL for no stream */
     void *handle;
     uint64_t identity;
-    bool capturing;
+    uint64_t capture; /* names the graph that it is being captured into; 0: none */
+    void *graph;
 } fy_stream_t;
 
 void fy_device_init(fy_device_t *device, const fy_device_ops_t *ops, ferry_device_t name);
@@ -117,6 +121,9 @@ void fy_cuda_describe(fy_text_t *text);
 ferry_status_t fy_cuda_device(int index, fy_device_t **device);
 fy_device_t *fy_cuda_current(void); /* NULL on a thread without a context */
 ferry_status_t fy_cuda_stream(void *handle, fy_device_t *hint, fy_stream_t *resolved);
+
+/* Has `ended` called, on any thread, once the graph and all that was made from it are gone. */
+ferry_status_t fy_cuda_graph_follow(const fy_stream_t *on, ferry_task_fn ended, void *argument);
 
 /* Fills `memory` if the pointer is the GPU's. Memory that belongs to no context goes to `hint`. */
 ferry_status_t fy_cuda_classify(const void *pointer, fy_device_t *hint, fy_memory_t *memory);

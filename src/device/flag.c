@@ -14,7 +14,14 @@ void fy_flag_raise(uint32_t *flag, uint32_t value)
 {
     fy_flag_write(flag, value);
     if (atomic_load(&sleepers))
-        syscall(SYS_futex, flag, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+        syscall(SYS_futex, flag, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+void fy_flag_ring(uint32_t *flag, uint32_t from, uint32_t to, bool wake)
+{
+    if (__atomic_compare_exchange_n(flag, &from, to, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) &&
+        wake)
+        syscall(SYS_futex, flag, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
 void fy_flag_await(uint32_t *flag, uint32_t value, int64_t spin)
@@ -27,6 +34,6 @@ void fy_flag_await(uint32_t *flag, uint32_t value, int64_t spin)
     }
     sleepers++;
     for (uint32_t seen; (int32_t)((seen = fy_flag_read(flag)) - value) < 0;)
-        syscall(SYS_futex, flag, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+        syscall(SYS_futex, flag, FUTEX_WAIT, seen, NULL, NULL, 0);
     sleepers--;
 }
