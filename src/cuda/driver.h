@@ -39,22 +39,21 @@
     X(StreamGetId, 12000)                                                                          \
     X(StreamIsCapturing, 10000)                                                                    \
     X(StreamGetCaptureInfo, 11030)                                                                 \
-    X(UserObjectCreate, 11030)
-
-X(GraphRetainUserObject, 11030)
-X(MemHostRegister, 6050)
-X(MemHostUnregister, 4000)
-X(MemHostGetDevicePointer, 3020)
-X(StreamBatchMemOp, 11070)
-X(MemcpyAsync, 4000)
-X(MemAlloc, 3020)
-X(MemFree, 3020)
-X(MemHostAlloc, 2020)
-X(MemFreeHost, 2000)
-X(PointerGetAttributes, 7000)
-X(IpcGetMemHandle, 4010)
-X(IpcOpenMemHandle, 11000)
-X(IpcCloseMemHandle, 4010)
+    X(UserObjectCreate, 11030)                                                                     \
+    X(GraphRetainUserObject, 11030)                                                                \
+    X(MemHostRegister, 6050)                                                                       \
+    X(MemHostUnregister, 4000)                                                                     \
+    X(MemHostGetDevicePointer, 3020)                                                               \
+    X(StreamBatchMemOp, 11070)                                                                     \
+    X(MemcpyAsync, 4000)                                                                           \
+    X(MemAlloc, 3020)                                                                              \
+    X(MemFree, 3020)                                                                               \
+    X(MemHostAlloc, 2020)                                                                          \
+    X(MemFreeHost, 2000)                                                                           \
+    X(PointerGetAttributes, 7000)                                                                  \
+    X(IpcGetMemHandle, 4010)                                                                       \
+    X(IpcOpenMemHandle, 11000)                                                                     \
+    X(IpcCloseMemHandle, 4010)
 
 typedef struct {
 #define FY_DECLARE(name, version) PFN_cu##name##_v##version name;

@@ -63,8 +63,12 @@ static void choose_transports(ucp_config_t *config, const fy_worker_options_t *o
         ucp_config_modify(config, "TLS", without[options->gpu_pointers][options->system_v]);
     if (!options->gpu_pointers && runtime_version() >= 118 && !user_sets("RNDV_FRAG_MEM_TYPES"))
         ucp_config_modify(config, "RNDV_FRAG_MEM_TYPES", "host");
-    if (options->net_devices[0] && is_all(config, "NET_DEVICES"))
-        ucp_config_modify(config, "NET_DEVICES", options->net_devices);
+    if (!options->net_devices[0] || !is_all(config, "NET_DEVICES"))
+        return;
+    ucp_config_modify(config, "NET_DEVICES", options->net_devices);
+    /* UCX hides bridges, but one that is on the list leads to the peers. */
+    if (runtime_version() >= 117 && !user_sets("BRIDGE_ENABLE"))
+        ucp_config_modify(config, "TCP_BRIDGE_ENABLE", "y");
 }
 
 /* A key that this UCX does not know costs speed only, so failures are ignored. */

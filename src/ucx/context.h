@@ -10,7 +10,7 @@ ferry_status_t fy_context_create(const fy_worker_options_t *options, ucp_context
 bool fy_context_takes_gpu_memory(ucp_context_h context);
 
 /* While this is above zero, what UCX logs on this thread goes to Ferry's log and not to stdout. */
-extern _Thread_local int fy_ucx_depth __attribute__((tls_model("initial-exec")));
+extern _Thread_local int fy_ucx_depth;
 
 /* Forgets what UCX has logged on this thread, so that the next failure quotes only its own. */
 void fy_ucx_forget(void);
