@@ -1,0 +1,98 @@
+/* Collectives, built on the transfers and matched apart from them.
+ *
+ * Every rank of `comm` makes the same calls in the same order, one at a time, with the same sizes,
+ * type, operation and root. With a stream, the whole collective runs in stream order, the thread
+ * goes on, and a later failure shows in ferry_comm_status. With ferry_no_stream() the thread waits,
+ * up to the deadline. A collective that fails once it has started fails the communicator.
+ *
+ * Device memory takes a stream of its device, or none. Host memory takes a CPU stream, or none.
+ * `send` and `recv` lie on the same device, and overlap only in the way that a call names as "in
+ * place". A buffer that a rank does not use may be NULL. docs/collectives.md has the details. */
+#ifndef FERRY_COLLECTIVES_H
+#define FERRY_COLLECTIVES_H
+
+#include <ferry.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Moving bytes. `bytes` is the size of one rank's block. ---- */
+
+/** Ends on no rank before every rank has reached it. */
+ferry_status_t ferry_barrier(ferry_comm_t *comm, ferry_stream_t stream);
+
+ferry_status_t ferry_broadcast(ferry_comm_t *comm, void *buffer, size_t bytes, int root,
+                               ferry_stream_t stream);
+
+/** The root's `recv` holds a block for each rank. In place: `send` is the root's block of it. */
+ferry_status_t ferry_gather(ferry_comm_t *comm, const void *send, void *recv, size_t bytes,
+                            int root, ferry_stream_t stream);
+
+/** The root's `send` holds a block for each rank. In place: `recv` is the root's block of it. */
+ferry_status_t ferry_scatter(ferry_comm_t *comm, const void *send, void *recv, size_t bytes,
+                             int root, ferry_stream_t stream);
+
+/** `recv` holds a block for each rank. In place: `send` is this rank's block of it. */
+ferry_status_t ferry_all_gather(ferry_comm_t *comm, const void *send, void *recv, size_t bytes,
+                                ferry_stream_t stream);
+
+/** Block j of rank i's `send` becomes block i of rank j's `recv`. In place: `send` is `recv`. */
+ferry_status_t ferry_all_to_all(ferry_comm_t *comm, const void *send, void *recv, size_t bytes,
+                                ferry_stream_t stream);
+
+/** The same with blocks of any size. Each array has an item for each rank, counts bytes, and is
+ *  read before the call returns. NULL offsets mean that the blocks follow each other.
+ *  In place: `send` is `recv`, and the two layouts may still differ. */
+ferry_status_t ferry_all_to_all_v(ferry_comm_t *comm, const void *send, const size_t *send_bytes,
+                                  const size_t *send_offsets, void *recv, const size_t *recv_bytes,
+                                  const size_t *recv_offsets, ferry_stream_t stream);
+
+/* ---- Reductions. `count` is in elements, and buffers are aligned to one element. ---- */
+
+typedef enum {
+    FERRY_INT8 = 0,
+    FERRY_UINT8 = 1,
+    FERRY_INT32 = 2,
+    FERRY_UINT32 = 3,
+    FERRY_INT64 = 4,
+    FERRY_UINT64 = 5,
+    FERRY_FLOAT16 = 6,
+    FERRY_BFLOAT16 = 7,
+    FERRY_FLOAT32 = 8,
+    FERRY_FLOAT64 = 9
+} ferry_type_t;
+
+/** The bytes of one element, or 0 if `type` is none of the above. */
+size_t ferry_type_size(ferry_type_t type);
+
+/** Integers wrap around. A NaN among the inputs gives a NaN, also for the minimum and maximum. */
+typedef enum {
+    FERRY_SUM = 0,
+    FERRY_PRODUCT = 1,
+    FERRY_MIN = 2,
+    FERRY_MAX = 3,
+    FERRY_AVERAGE = 4 /**< The sum divided by the number of ranks; for integers, towards zero. */
+} ferry_reduction_t;
+
+/** Only the root uses `recv`. In place: `send` is `recv`. */
+ferry_status_t ferry_reduce(ferry_comm_t *comm, const void *send, void *recv, size_t count,
+                            ferry_type_t type, ferry_reduction_t reduction, int root,
+                            ferry_stream_t stream);
+
+/** Every rank gets the same bits. In place: `send` is `recv`. */
+ferry_status_t ferry_all_reduce(ferry_comm_t *comm, const void *send, void *recv, size_t count,
+                                ferry_type_t type, ferry_reduction_t reduction,
+                                ferry_stream_t stream);
+
+/** `send` holds a block of `count` elements for each rank, and rank i gets the reduction of the
+ *  blocks i. In place: `recv` is this rank's block of `send`. */
+ferry_status_t ferry_reduce_scatter(ferry_comm_t *comm, const void *send, void *recv, size_t count,
+                                    ferry_type_t type, ferry_reduction_t reduction,
+                                    ferry_stream_t stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
