@@ -17,7 +17,12 @@ endif()
 set(environment
   TOOLS_BUILD=${PROJECT_BINARY_DIR} TOOLS_VERSION=${PROJECT_VERSION} TOOLS_MPIRUN=${mpirun}
   TOOLS_CMAKE=${CMAKE_COMMAND} TOOLS_SANITIZE=${FERRY_SANITIZE}
-  TOOLS_SABOTEUR=$<TARGET_FILE:tools-saboteur> PYTHONDONTWRITEBYTECODE=1)
+  TOOLS_SABOTEUR=$<TARGET_FILE:tools-saboteur> PYTHONDONTWRITEBYTECODE=1
+  UBSAN_OPTIONS=halt_on_error=1)
+if(FERRY_SANITIZE MATCHES thread)
+  # UCX's hook on madvise runs after ThreadSanitizer has torn down an exiting thread, and crashes.
+  list(APPEND environment UCX_MEM_EVENTS=no)
+endif()
 
 # tools_test(<module>.<class> [label...]) runs one class of test_<module>.py.
 function(tools_test name)
