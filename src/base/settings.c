@@ -45,6 +45,8 @@ static const fy_setting_t table[] = {
              "senders could not map their receivers (`pull-only`), every mapping failed "
              "(`no-map`), or the GPUs had no peer access (`off`)."},
     {ROW(CUDA, switch, cuda, "on"), .help = "`off` keeps Ferry from loading the CUDA driver."},
+    {ROW(RINGS, switch, rings, "on"),
+     .help = "Where UCX chooses shared memory, gives each pair of ranks a queue of its own."},
     {ROW(HOST_WAITS, switch, host_waits, "off"),
      .help = "Makes the calling thread wait wherever a stream would."},
     {ROW(SYNC_SENDS, switch, sync_sends, "off"),

@@ -51,6 +51,7 @@ typedef struct {
     int route;       /* FERRY_ROUTE: ferry_route_t */
     int ipc;         /* FERRY_IPC: fy_ipc_choice_t */
     bool cuda;       /* FERRY_CUDA */
+    bool rings;      /* FERRY_RINGS */
     bool host_waits; /* FERRY_HOST_WAITS */
     bool sync_sends; /* FERRY_SYNC_SENDS */
     int copy_blocks; /* FERRY_COPY_BLOCKS */

@@ -145,7 +145,7 @@ ferry_status_t fy_gpu_signal(fy_device_t *device, void *stream, fy_mark_t set, f
     CUstreamBatchMemOpParams steps[3];
     unsigned count = 0;
     if (await.rewind)
-        steps[count++] = write_step(await.flag, 0);
+        steps[count++] = write_step(await.flag, await.value - FY_TICKET_STEP);
     if (set.flag)
         steps[count++] = write_step(set.flag, set.value);
     if (await.flag)

@@ -12,10 +12,6 @@
 
 #define PARK_SPIN (200 * FY_US)
 
-enum {
-    ALIGNMENT = 256
-};
-
 typedef struct {
     fy_task_t task;
     ferry_task_fn function;
@@ -52,7 +48,7 @@ static void run_step(fy_task_t *task)
     for (unsigned i = 0; i < step->count; i++)
         memmove(step->jobs[i].to, step->jobs[i].from, step->jobs[i].bytes);
     if (step->await.rewind)
-        fy_flag_write(step->await.flag, 0);
+        fy_flag_write(step->await.flag, step->await.value - FY_TICKET_STEP);
     if (step->set.flag)
         fy_flag_raise(step->set.flag, step->set.value);
     if (step->await.flag && !(step->await.closable && fy_flag_read(step->await.flag + 1)))
@@ -137,7 +133,7 @@ static ferry_status_t cpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_
     (void)device;
     void *base = kind == FERRY_MEMORY_DEVICE ? fy_shm_create(bytes, &memory->segment) : NULL;
     memory->exportable = base;
-    if (!base && posix_memalign(&base, ALIGNMENT, bytes))
+    if (!base && posix_memalign(&base, FY_ALIGNMENT, bytes))
         return fy_fail(FERRY_ERR_NOMEM, "out of host memory for %zu bytes", bytes);
     memory->base = base;
     memory->id = ++ids;

@@ -5,9 +5,10 @@
 #include "base/text.h"
 #include "device/cell.h"
 #include "device/desk.h"
-#include "device/pool.h"
+#include "device/workspace.h"
 
 #include <ferry/device.h>
+#include <stdatomic.h>
 
 enum {
     FY_HANDLE_BYTES = 64,
@@ -34,8 +35,18 @@ typedef struct {
     uint32_t *flag;
     uint32_t value;
     bool closable; /* the park also ends if the word behind the flag is set; values do not wrap */
-    bool rewind;   /* the awaited flag is zeroed first, before the other one is set */
+    bool rewind;   /* the awaited flag is first put back to the ticket before `value` */
 } fy_mark_t;
+
+/* A device's own events, with which its streams wait for each other without a park. */
+typedef struct {
+    ferry_status_t (*create)(fy_device_t *device, bool timing, void **event);
+    void (*destroy)(fy_device_t *device, void *event);
+    ferry_status_t (*record)(fy_device_t *device, void *stream, void *event);
+    ferry_status_t (*await)(fy_device_t *device, void *stream, void *event);
+    ferry_status_t (*health)(fy_device_t *device, void *event);
+    ferry_status_t (*elapsed)(fy_device_t *device, void *start, void *end, double *milliseconds);
+} fy_event_ops_t;
 
 /* The calls that take a stream only enqueue, but may block as any launch may. `map` and `exists`
  * never wait for a stream, so the progress thread may call those two and no others. */
@@ -67,10 +78,14 @@ typedef struct {
 
     /* The rest may be NULL. */
     ferry_status_t (*pin)(fy_device_t *device, void *memory, size_t bytes); /* at that address */
+    ferry_status_t (*unpin)(fy_device_t *device, void *memory);
     ferry_status_t (*prepare)(fy_device_t *device); /* loads the kernels; cheap when repeated */
     ferry_status_t (*health)(fy_device_t *device, void *stream);
     bool (*enter)(fy_device_t *device); /* makes it current; true if `leave` must follow */
     void (*leave)(void);
+    ferry_status_t (*make_current)(fy_device_t *device);
+    ferry_status_t (*probe)(fy_device_t *device); /* `health` without a stream */
+    const fy_event_ops_t *events;
 } fy_device_ops_t;
 
 /* Devices last as long as the process, and so do their cells. */
@@ -82,22 +97,62 @@ struct fy_device {
     bool can_park; /* valid once prepared */
     fy_pool_t staging, stand_ins;
     fy_cells_t cells;
+    fy_workspace_t workspaces[2];
+    ferry_allocator_t allocators[FERRY_MEMORY_DEVICE + 1];
+    atomic_bool lost;    /* its streams will raise no more flags */
+    atomic_bool probing; /* a thread is finding out whether it is lost */
 };
 
 /* A public stream with its device. `identity` is never shared with another stream; 0: unknown. */
-typedef struct {
+struct fy_stream {
     fy_device_t *device; /* NULL for no stream */
     void *handle;
     uint64_t identity;
     uint64_t capture; /* names the graph that it is being captured into; 0: none */
     void *graph;
-} fy_stream_t;
+};
 
 void fy_device_init(fy_device_t *device, const fy_device_ops_t *ops, ferry_device_t name);
 ferry_status_t fy_device_get(ferry_device_t name, fy_device_t **device);
 
 /* `hint` is the device whose legacy stream is meant on a thread that has no context. */
 ferry_status_t fy_stream_resolve(ferry_stream_t stream, fy_device_t *hint, fy_stream_t *resolved);
+
+/* ---- For the public calls ---- */
+
+enum {
+    FY_DEVICE_SLOTS = FY_GPUS_MAX + 1
+};
+
+/* Where a valid device is in an array of FY_DEVICE_SLOTS. */
+static inline int fy_device_slot(ferry_device_t name)
+{
+    return name.kind == FERRY_DEVICE_CPU ? FY_GPUS_MAX : name.index % FY_GPUS_MAX;
+}
+
+static inline ferry_device_t fy_device_name(const fy_device_t *device)
+{
+    return (ferry_device_t){device->kind, device->index};
+}
+
+/* Refuses a device that does not exist. It makes no context. */
+ferry_status_t fy_device_check(ferry_device_t name);
+
+/* Keeps a failure in the background for the device's next call, which takes it. */
+void fy_fault_leave(ferry_device_t name, ferry_status_t status, const char *reason);
+ferry_status_t fy_fault_take(ferry_device_t name);
+
+/* `require` refuses ferry_no_stream(). The two `use` also take the device's fault. */
+ferry_status_t fy_device_use(ferry_device_t name, fy_device_t **device);
+ferry_status_t fy_stream_require(ferry_stream_t stream, fy_stream_t *on);
+ferry_status_t fy_stream_use(ferry_stream_t stream, fy_stream_t *on);
+ferry_status_t fy_stream_refuse_capture(const fy_stream_t *on, const char *what);
+
+/* Has the stream raise the cell's flag to its next value, which is then `issued`. */
+ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_cell_t *cell);
+
+/* Gives back a flag that a stream may yet raise to `issued`. */
+void fy_flag_cell_give(fy_cell_t *cell);
 
 /* ---- The CPU device ---- */
 
@@ -127,6 +182,11 @@ ferry_status_t fy_cuda_graph_follow(const fy_stream_t *on, ferry_task_fn ended, 
 
 /* Fills `memory` if the pointer is the GPU's. Memory that belongs to no context goes to `hint`. */
 ferry_status_t fy_cuda_classify(const void *pointer, fy_device_t *hint, fy_memory_t *memory);
+
+/* Fills `info` if the range is GPU memory, or all of it lies in one piece of pinned memory. It
+ * makes no context. */
+void fy_cuda_locate(const void *pointer, size_t bytes, ferry_memory_info_t *info);
+ferry_status_t fy_cuda_info(int index, ferry_device_info_t *info);
 
 /* Ranges for a profiler. They cost next to nothing without one. */
 void fy_trace_push(const char *name);
