@@ -22,16 +22,19 @@ ferry_layer(comm)
 target_link_libraries(ferry_bootstrap PUBLIC ferry_pmix)
 target_link_libraries(ferry_ucx PRIVATE PkgConfig::UCX)
 set_target_properties(ferry_ucx PROPERTIES C_EXTENSIONS ON) # some UCX headers use `asm`
+set_source_files_properties(device/reduce.c PROPERTIES COMPILE_OPTIONS -O3) # to vectorise its loops
 
 if(FERRY_HAVE_CUDA)
   include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
   ferry_layer(cuda)
   target_sources(ferry_cuda PRIVATE ${FERRY_KERNEL_IMAGE})
+  target_sources(ferry_cuda PRIVATE ${FERRY_REDUCE_IMAGE})
   target_include_directories(ferry_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   set_source_files_properties(cuda/launch.c PROPERTIES OBJECT_DEPENDS ${FERRY_KERNEL_IMAGE}
     COMPILE_DEFINITIONS FY_KERNEL_IMAGE="${FERRY_KERNEL_IMAGE}")
 else()
   ferry_layer(cuda cuda/absent.c)
+  target_sources(ferry_cuda PRIVATE cuda/reduce_absent.c)
 endif()
 
 add_library(ferry SHARED ${objects})
