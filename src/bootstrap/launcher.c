@@ -1,5 +1,6 @@
 #include "bootstrap/launcher.h"
 
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -129,10 +130,21 @@ static ferry_status_t locate_slurm(fy_launcher_t *launcher)
     return FERRY_OK;
 }
 
+static bool mpirun_has_one_host(void)
+{
+    return is_set("OMPI_COMM_WORLD_SIZE") &&
+           strcmp(raw_value("OMPI_COMM_WORLD_SIZE"), raw_value("OMPI_COMM_WORLD_LOCAL_SIZE")) == 0;
+}
+
 static ferry_status_t locate_open_mpi(fy_launcher_t *launcher)
 {
     snprintf(launcher->token, sizeof launcher->token, "mpirun %" PRIx64,
              hash_of(raw_value("PMIX_NAMESPACE")));
+    if (launcher->host[0] || !mpirun_has_one_host())
+        return FERRY_OK;
+    snprintf(launcher->host, sizeof launcher->host, "localhost");
+    launcher->port = FIRST_PORT + (int)(hash_of(launcher->token) % PORT_COUNT);
+    name_root(launcher, "PMIX_NAMESPACE", ", which the port is derived from");
     return FERRY_OK;
 }
 
@@ -179,6 +191,25 @@ static bool under_pmix(void)
     snprintf(own, sizeof own, "%s%.40s.%.40s", slurm, raw_value("SLURM_JOB_ID"),
              raw_value("SLURM_STEP_ID"));
     return strcmp(space, own) == 0;
+}
+
+bool fy_launcher_mpi_wants_pmix(void)
+{
+    int (*initialized)(int *flag);
+    int flag = 0;
+    void *symbol = dlsym(RTLD_DEFAULT, "MPI_Initialized");
+    if (!symbol || !dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world") ||
+        !dlsym(RTLD_DEFAULT, "MPI_Session_init"))
+        return false;
+    memcpy(&initialized, &symbol, sizeof symbol);
+    return initialized(&flag) == 0 && !flag;
+}
+
+static bool leaves_pmix_to_mpi(const fy_settings_t *settings)
+{
+    bool has_root =
+        under_open_mpi() ? settings->root_host[0] || mpirun_has_one_host() : under_srun();
+    return has_root && under_pmix() && fy_launcher_mpi_wants_pmix();
 }
 
 /* Innermost first. The row without a size is the one that uses the PMIx client. */
@@ -265,8 +296,9 @@ ferry_status_t fy_launcher_detect(const fy_settings_t *settings, fy_launcher_t *
         return use_pmix(launcher);
     if (settings->rank >= 0 || settings->size >= 0)
         return use_settings(settings, launcher);
+    bool skip_pmix = tcp_only || leaves_pmix_to_mpi(settings);
     for (size_t i = 0; i < sizeof sources / sizeof *sources; i++)
-        if ((sources[i].size || !tcp_only) && sources[i].present())
+        if ((sources[i].size || !skip_pmix) && sources[i].present())
             return use_source(&sources[i], settings, launcher);
     if (tcp_only || settings->root_host[0])
         return fy_fail(FERRY_ERR_INVALID,

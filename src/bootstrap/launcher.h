@@ -24,4 +24,9 @@ typedef struct {
 /* Contacts nobody. docs/launching.md gives the order of the launchers. */
 ferry_status_t fy_launcher_detect(const fy_settings_t *settings, fy_launcher_t *launcher);
 
+/* Whether Open MPI 5 or later is loaded but not initialised. Its MPI_Init fails if it finds PMIx
+ * initialised, and finalising PMIx first is no way out: now and then the server drops a rank that
+ * comes back from the next fence. So detection prefers TCP then, where it knows a root. */
+bool fy_launcher_mpi_wants_pmix(void);
+
 #endif

@@ -1,6 +1,7 @@
 /* The PMIx client. A process joins once and leaves when it exits: launchers do not expect a rank
  * back after PMIx_Finalize, and PMIx counts its users, so MPI may start and end at any time. */
 #include "base/clock.h"
+#include "base/log.h"
 #include "bootstrap/client.h"
 #include "bootstrap/pmix_library.h"
 
@@ -81,6 +82,10 @@ static ferry_status_t join(void)
     ferry_status_t status = fy_pmix_load(&job.pmix);
     if (status != FERRY_OK)
         return status;
+    if (fy_launcher_mpi_wants_pmix())
+        fy_log(FERRY_LOG_WARN,
+               "if this program calls MPI_Init, it must do so before "
+               "ferry_comm_create, or have FERRY_ROOT=host:port name rank 0's host");
     int result = job.pmix.init(&job.self, NULL, 0);
     if (result != FY_PMIX_SUCCESS)
         return fy_fail(FERRY_ERR_BOOTSTRAP,

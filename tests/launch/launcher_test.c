@@ -54,6 +54,7 @@ static const struct {
     {MPIRUN OWN "FERRY_BOOTSTRAP=none", ALONE},
     {MPIRUN TORCHRUN OWN "FERRY_BOOTSTRAP=pmix", "PMIx, rank 3\n"},
     {MPIRUN "FERRY_BOOTSTRAP=tcp FERRY_ROOT=own:1", "mpirun, rank 3 of 4, TCP bootstrap at own:1"},
+    {MPIRUN "FERRY_BOOTSTRAP=tcp OMPI_COMM_WORLD_LOCAL_SIZE=4", "TCP bootstrap at localhost:"},
     {SRUN_PMIX "FERRY_BOOTSTRAP=tcp", "srun, rank 4 of 5"},
 
     /* Refusals */
@@ -62,6 +63,7 @@ static const struct {
     {OWN "FERRY_RANK=2", "FERRY_RANK=2 must be less than FERRY_SIZE=2"},
     {TORCH "FERRY_RANK=1 FERRY_SIZE=2", "set FERRY_ROOT=host:port"},
     {"PMI_RANK=1 PMI_SIZE=2", "PMI_SIZE=2, but nothing says where rank 0 is"},
+    {MPIRUN "FERRY_BOOTSTRAP=tcp OMPI_COMM_WORLD_LOCAL_SIZE=2", "set FERRY_ROOT=host:port"},
     {"FERRY_ROOT=own:1", "set FERRY_RANK and FERRY_SIZE"},
     {"FERRY_BOOTSTRAP=tcp", "set FERRY_RANK and FERRY_SIZE"},
     {SRUN "FERRY_BOOTSTRAP=pmix", "no PMIx launcher"},

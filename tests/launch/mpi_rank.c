@@ -74,11 +74,16 @@ static void use_adapter(void)
 static void use_launcher(int ferry_first)
 {
     ferry_comm_t *comm = NULL;
-    if (ferry_first)
+    for (int round = 0; ferry_first && round < 3; round++) {
+        CHECK(ferry_comm_destroy(comm) == FERRY_OK);
         CHECK(ferry_comm_create(NULL, &comm) == FERRY_OK);
+    }
     MPI_Init(NULL, NULL);
     if (!ferry_first)
         CHECK(ferry_comm_create(NULL, &comm) == FERRY_OK);
+    check_same(comm, MPI_COMM_WORLD);
+    CHECK(ferry_comm_destroy(comm) == FERRY_OK);
+    CHECK(ferry_comm_create(NULL, &comm) == FERRY_OK);
     check_same(comm, MPI_COMM_WORLD);
     MPI_Finalize();
     CHECK(ferry_comm_destroy(comm) == FERRY_OK);

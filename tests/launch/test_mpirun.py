@@ -77,8 +77,9 @@ class WithMpi(MpirunCase):
     def test_mpi_starts_first(self) -> None:
         self.check(2, "mpi-first")
 
+    @sandbox.needs_namespaces  # under Open MPI 5 it takes a port of its own choosing
     def test_ferry_starts_first(self) -> None:
-        self.check(2, "ferry-first")
+        self.check(4, "ferry-first")
 
     def test_beside_an_mpi_that_uses_ucx(self) -> None:
         self.check(
