@@ -1,0 +1,39 @@
+/* The input is a payload length, a job size and a frame header. Whatever the parser accepts must
+ * be safe for the code behind it to index and add with. */
+#include "fuzz.h"
+
+#include "comm/frame.h"
+
+static void check_accepted(const fy_frame_t *frame, size_t payload_bytes, int ranks)
+{
+    REQUIRE(frame->type < FY_FRAME_TYPES && frame->route <= FERRY_ROUTE_DIRECT);
+    REQUIRE(frame->from < (uint32_t)ranks && frame->bytes <= PTRDIFF_MAX);
+    if (frame->type == FY_EAGER)
+        REQUIRE(frame->bytes == payload_bytes && payload_bytes <= FY_EAGER_MAX);
+    if (frame->type == FY_EAGER || frame->type == FY_ENVELOPE)
+        REQUIRE(frame->tag != FERRY_ANY_TAG);
+    if (frame->type == FY_PIECE)
+        REQUIRE(frame->offset + payload_bytes >= frame->offset);
+    if (frame->type == FY_OFFER || (frame->type == FY_ENVELOPE && frame->route == FERRY_ROUTE_IPC))
+        REQUIRE(payload_bytes == sizeof(fy_place_t));
+    if (frame->type == FY_EXPORT)
+        REQUIRE(payload_bytes == sizeof(fy_export_t));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    size_t payload_bytes;
+    const size_t start = sizeof payload_bytes + 1;
+    if (size < start)
+        return 0;
+    memcpy(&payload_bytes, data, sizeof payload_bytes);
+    int ranks = data[start - 1] + 1;
+
+    /* The header is misaligned, and ends where the input does, so an overread is caught. */
+    fy_frame_t frame;
+    if (fy_frame_parse(data + start, size - start, payload_bytes, ranks, &frame)) {
+        REQUIRE(memcmp(&frame, data + start, size - start) == 0);
+        check_accepted(&frame, payload_bytes, ranks);
+    }
+    return 0;
+}
