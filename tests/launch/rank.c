@@ -16,6 +16,19 @@ static const ferry_device_t cpu = {FERRY_DEVICE_CPU, 0};
 static ferry_comm_t *comm;
 static int rank, size;
 
+/* libpmix leaks a few bytes of its own for each process. */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libpmix";
+}
+
+const char *__lsan_default_options(void);
+const char *__lsan_default_options(void)
+{
+    return "print_suppressions=0";
+}
+
 static void pause_ms(long ms)
 {
     struct timespec span = {ms / 1000, ms % 1000 * 1000000};
