@@ -47,6 +47,17 @@ ferry_status_t fy_cuda_classify(const void *pointer, fy_device_t *hint, fy_memor
     return FERRY_OK;
 }
 
+void fy_cuda_locate(const void *pointer, size_t bytes, ferry_memory_info_t *info)
+{
+    (void)pointer, (void)bytes, (void)info;
+}
+
+ferry_status_t fy_cuda_info(int index, ferry_device_info_t *info)
+{
+    (void)info;
+    return fy_cuda_device(index, NULL);
+}
+
 void fy_trace_push(const char *name)
 {
     (void)name;

@@ -20,6 +20,15 @@
     X(DeviceCanAccessPeer, 4000)                                                                   \
     X(DevicePrimaryCtxRetain, 7000)                                                                \
     X(CtxGetCurrent, 4000)                                                                         \
+    X(CtxSetCurrent, 4000)                                                                         \
+    X(DeviceTotalMem, 3020)                                                                        \
+    X(EventCreate, 2000)                                                                           \
+    X(EventDestroy, 4000)                                                                          \
+    X(EventRecord, 2000)                                                                           \
+    X(EventQuery, 2000)                                                                            \
+    X(EventSynchronize, 2000)                                                                      \
+    X(EventElapsedTime, 2000)                                                                      \
+    X(StreamWaitEvent, 3020)                                                                       \
     X(CtxGetDevice, 2000)                                                                          \
     X(CtxGetId, 12000)                                                                             \
     X(CtxPushCurrent, 4000)                                                                        \

@@ -22,6 +22,11 @@ static void leave(void)
     fy_cu.CtxPopCurrent(&popped);
 }
 
+static ferry_status_t make_current(fy_device_t *device)
+{
+    return fy_cuda_check(fy_cu.CtxSetCurrent(fy_gpu_of(device)->context), "cuCtxSetCurrent");
+}
+
 fy_scope_t fy_scope_enter(fy_device_t *device, bool relaxed)
 {
     fy_scope_t scope = {enter(device), relaxed, CU_STREAM_CAPTURE_MODE_RELAXED};
@@ -55,10 +60,14 @@ static const fy_device_ops_t gpu_ops = {
     .map = fy_gpu_map,
     .unmap = fy_gpu_unmap,
     .pin = fy_gpu_pin,
+    .unpin = fy_gpu_unpin,
     .prepare = fy_gpu_prepare,
     .health = fy_gpu_health,
     .enter = enter,
     .leave = leave,
+    .make_current = make_current,
+    .probe = fy_gpu_probe,
+    .events = &fy_gpu_events,
 };
 
 static fy_uuid_t uuid_of(CUdevice ordinal)
@@ -161,6 +170,36 @@ void fy_cuda_survey(fy_gpus_t *gpus)
             gpus->reaches[from] |= (uint32_t)(reaches != 0) << to;
         }
     }
+}
+
+ferry_status_t fy_cuda_info(int index, ferry_device_info_t *info)
+{
+    const struct {
+        int *field;
+        CUdevice_attribute name;
+    } attributes[] = {
+        {&info->major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
+        {&info->minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
+        {&info->multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
+        {&info->clock_khz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE},
+        {&info->warp_size, CU_DEVICE_ATTRIBUTE_WARP_SIZE},
+        {&info->threads_per_block, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK},
+        {&info->threads_per_multiprocessor, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR},
+        {&info->max_block[0], CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X},
+        {&info->max_block[1], CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y},
+        {&info->max_block[2], CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z},
+        {&info->max_grid[0], CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X},
+        {&info->max_grid[1], CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y},
+        {&info->max_grid[2], CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z},
+        {&info->shared_bytes_per_block, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK},
+    };
+    memcpy(info->uuid, uuid_of(index).bytes, sizeof info->uuid);
+    CUresult result = fy_cu.DeviceGetName(info->name, sizeof info->name, index);
+    if (result == CUDA_SUCCESS)
+        result = fy_cu.DeviceTotalMem(&info->memory_bytes, index);
+    for (size_t i = 0; i < FY_COUNT(attributes) && result == CUDA_SUCCESS; i++)
+        result = fy_cu.DeviceGetAttribute(attributes[i].field, attributes[i].name, index);
+    return fy_cuda_check(result, "reading the GPU's attributes");
 }
 
 void fy_cuda_describe(fy_text_t *text)

@@ -58,6 +58,10 @@ ferry_status_t fy_gpu_copy(fy_device_t *device, void *stream, void *to, const vo
                            size_t bytes);
 ferry_status_t fy_gpu_signal(fy_device_t *device, void *stream, fy_mark_t set, fy_mark_t await);
 
+/* event.c */
+extern const fy_event_ops_t fy_gpu_events;
+ferry_status_t fy_gpu_probe(fy_device_t *device);
+
 /* launch.c */
 ferry_status_t fy_gpu_prepare(fy_device_t *device);
 ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_job_t *jobs, unsigned count,
@@ -69,6 +73,7 @@ ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t
 ferry_status_t fy_gpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,
                             fy_memory_t *memory);
 ferry_status_t fy_gpu_pin(fy_device_t *device, void *memory, size_t bytes);
+ferry_status_t fy_gpu_unpin(fy_device_t *device, void *memory);
 void fy_gpu_free(const fy_memory_t *memory);
 bool fy_gpu_exists(const fy_memory_t *memory);
 bool fy_gpu_export(const fy_memory_t *memory, fy_handle_t *handle);

@@ -74,6 +74,24 @@ ferry_status_t fy_cuda_classify(const void *pointer, fy_device_t *hint, fy_memor
     return find_owner(&found, hint, &memory->device);
 }
 
+void fy_cuda_locate(const void *pointer, size_t bytes, ferry_memory_info_t *info)
+{
+    attributes_t first;
+    attributes_t last;
+    if (!fy_cuda_loaded() || query(pointer, &first) != CUDA_SUCCESS || !first.type)
+        return;
+    bool pinned = first.type == CU_MEMORYTYPE_HOST && !first.managed;
+    if (pinned && (query((const char *)pointer + bytes - 1, &last) != CUDA_SUCCESS ||
+                   last.type != first.type || last.id != first.id))
+        return;
+    *info = (ferry_memory_info_t){
+        .kind = pinned ? FERRY_MEMORY_PINNED : FERRY_MEMORY_DEVICE,
+        .device = {FERRY_DEVICE_CUDA, FY_MAX(first.ordinal, 0)},
+        .base = first.base,
+        .bytes = first.bytes,
+    };
+}
+
 bool fy_gpu_exists(const fy_memory_t *memory)
 {
     attributes_t found;
@@ -117,6 +135,12 @@ ferry_status_t fy_gpu_pin(fy_device_t *device, void *memory, size_t bytes)
         result = CUDA_ERROR_NOT_SUPPORTED;
     }
     return fy_scope_leave(scope, result, "cuMemHostRegister");
+}
+
+ferry_status_t fy_gpu_unpin(fy_device_t *device, void *memory)
+{
+    fy_scope_t scope = fy_scope_enter(device, true);
+    return fy_scope_leave(scope, fy_cu.MemHostUnregister(memory), "cuMemHostUnregister");
 }
 
 void fy_gpu_free(const fy_memory_t *memory)

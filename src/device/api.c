@@ -16,31 +16,6 @@ int ferry_device_count(ferry_device_kind_t kind)
     return kind == FERRY_DEVICE_CUDA ? fy_cuda_count() : kind == FERRY_DEVICE_CPU;
 }
 
-ferry_status_t ferry_alloc(ferry_device_t device, ferry_memory_kind_t kind, size_t bytes,
-                           void **memory)
-{
-    if (!memory)
-        return fy_fail(FERRY_ERR_INVALID, "memory is NULL");
-    if ((unsigned)kind > FERRY_MEMORY_DEVICE)
-        return fy_fail(FERRY_ERR_INVALID, "kind %d is no kind of memory", (int)kind);
-    fy_device_t *owner;
-    fy_memory_t made = {0};
-    ferry_status_t status = fy_device_get(device, &owner);
-    if (status == FERRY_OK && bytes > PTRDIFF_MAX)
-        return fy_fail(FERRY_ERR_NOMEM, "%zu bytes exceed the address space", bytes);
-    if (status == FERRY_OK && bytes)
-        status = fy_memory_alloc(kind == FERRY_MEMORY_HOST ? fy_cpu_device() : owner, kind, bytes,
-                                 &made);
-    if (status == FERRY_OK)
-        *memory = made.base;
-    return status;
-}
-
-ferry_status_t ferry_free(void *memory)
-{
-    return memory ? fy_memory_free(memory) : FERRY_OK;
-}
-
 ferry_status_t ferry_stream_create(ferry_device_t device, ferry_stream_t *stream)
 {
     if (!stream)
@@ -75,27 +50,19 @@ ferry_status_t ferry_stream_synchronize(ferry_stream_t stream)
     return on.device->ops->synchronize(on.device, on.handle);
 }
 
-static ferry_status_t require_stream(ferry_stream_t stream, fy_stream_t *on)
-{
-    ferry_status_t status = fy_stream_resolve(stream, NULL, on);
-    if (status == FERRY_OK && !on->device)
-        return fy_fail(FERRY_ERR_INVALID, "stream is ferry_no_stream(), and this call needs one");
-    return status;
-}
-
 ferry_status_t ferry_stream_call(ferry_stream_t stream, ferry_task_fn task, void *argument)
 {
     if (!task)
         return fy_fail(FERRY_ERR_INVALID, "task is NULL");
     fy_stream_t on;
-    ferry_status_t status = require_stream(stream, &on);
+    ferry_status_t status = fy_stream_use(stream, &on);
     return status == FERRY_OK ? on.device->ops->call(on.device, on.handle, task, argument) : status;
 }
 
 ferry_status_t ferry_copy(void *to, const void *from, size_t bytes, ferry_stream_t stream)
 {
     fy_stream_t on;
-    ferry_status_t status = require_stream(stream, &on);
+    ferry_status_t status = fy_stream_use(stream, &on);
     if (status != FERRY_OK || !bytes)
         return status;
     if (!to || !from)

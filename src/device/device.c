@@ -1,5 +1,15 @@
 #include "device/device.h"
 
+#include "device/flag.h"
+
+#include <stdio.h>
+
+static pthread_mutex_t faults_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    _Atomic ferry_status_t status;
+    char reason[256];
+} faults[FY_DEVICE_SLOTS];
+
 void fy_device_init(fy_device_t *device, const fy_device_ops_t *ops, ferry_device_t name)
 {
     device->ops = ops;
@@ -8,9 +18,11 @@ void fy_device_init(fy_device_t *device, const fy_device_ops_t *ops, ferry_devic
     fy_pool_init(&device->staging, device, FERRY_MEMORY_PINNED);
     fy_pool_init(&device->stand_ins, device, FERRY_MEMORY_DEVICE);
     fy_cells_init(&device->cells);
+    fy_workspace_init(fy_workspace_of(device, FERRY_MEMORY_PINNED), device, FERRY_MEMORY_PINNED);
+    fy_workspace_init(fy_workspace_of(device, FERRY_MEMORY_DEVICE), device, FERRY_MEMORY_DEVICE);
 }
 
-ferry_status_t fy_device_get(ferry_device_t name, fy_device_t **device)
+ferry_status_t fy_device_check(ferry_device_t name)
 {
     if (name.kind != FERRY_DEVICE_CPU && name.kind != FERRY_DEVICE_CUDA)
         return fy_fail(FERRY_ERR_INVALID, "device has the unknown kind %d", (int)name.kind);
@@ -18,6 +30,14 @@ ferry_status_t fy_device_get(ferry_device_t name, fy_device_t **device)
     if (name.index < 0 || name.index >= count)
         return fy_fail(FERRY_ERR_INVALID, "device index %d is out of range: %s devices: %d",
                        name.index, name.kind == FERRY_DEVICE_CPU ? "CPU" : "CUDA", count);
+    return FERRY_OK;
+}
+
+ferry_status_t fy_device_get(ferry_device_t name, fy_device_t **device)
+{
+    ferry_status_t status = fy_device_check(name);
+    if (status != FERRY_OK)
+        return status;
     if (name.kind == FERRY_DEVICE_CUDA)
         return fy_cuda_device(name.index, device);
     *device = fy_cpu_device();
@@ -42,4 +62,75 @@ ferry_status_t fy_stream_resolve(ferry_stream_t stream, fy_device_t *hint, fy_st
     default:
         return fy_fail(FERRY_ERR_INVALID, "stream has the unknown kind %d", stream.kind);
     }
+}
+
+void fy_fault_leave(ferry_device_t name, ferry_status_t status, const char *reason)
+{
+    int slot = fy_device_slot(name);
+    pthread_mutex_lock(&faults_lock);
+    if (faults[slot].status == FERRY_OK) {
+        snprintf(faults[slot].reason, sizeof faults[slot].reason, "%s", reason);
+        faults[slot].status = status;
+    }
+    pthread_mutex_unlock(&faults_lock);
+}
+
+ferry_status_t fy_fault_take(ferry_device_t name)
+{
+    int slot = fy_device_slot(name);
+    if (faults[slot].status == FERRY_OK)
+        return FERRY_OK;
+    pthread_mutex_lock(&faults_lock);
+    ferry_status_t status = atomic_exchange(&faults[slot].status, FERRY_OK);
+    if (status != FERRY_OK)
+        fy_set_error("earlier work on %s %d failed: %s",
+                     name.kind == FERRY_DEVICE_CPU ? "CPU" : "GPU", name.index,
+                     faults[slot].reason);
+    pthread_mutex_unlock(&faults_lock);
+    return status;
+}
+
+ferry_status_t fy_device_use(ferry_device_t name, fy_device_t **device)
+{
+    ferry_status_t status = fy_device_get(name, device);
+    return status == FERRY_OK ? fy_fault_take(name) : status;
+}
+
+ferry_status_t fy_stream_require(ferry_stream_t stream, fy_stream_t *on)
+{
+    ferry_status_t status = fy_stream_resolve(stream, NULL, on);
+    if (status == FERRY_OK && !on->device)
+        return fy_fail(FERRY_ERR_INVALID, "stream is ferry_no_stream(), and this call needs one");
+    return status;
+}
+
+ferry_status_t fy_stream_use(ferry_stream_t stream, fy_stream_t *on)
+{
+    ferry_status_t status = fy_stream_require(stream, on);
+    return status == FERRY_OK ? fy_fault_take(fy_device_name(on->device)) : status;
+}
+
+ferry_status_t fy_stream_refuse_capture(const fy_stream_t *on, const char *what)
+{
+    if (on->capture)
+        return fy_fail(FERRY_ERR_UNSUPPORTED, "%s cannot be captured into a CUDA graph", what);
+    return FERRY_OK;
+}
+
+ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_cell_t *cell)
+{
+    fy_mark_t set = {.flag = &cell->desk->arrived, .value = cell->issued + 1};
+    ferry_status_t status = on->device->ops->signal(on->device, on->handle, set, (fy_mark_t){0});
+    if (status == FERRY_OK)
+        cell->issued = set.value;
+    return status;
+}
+
+void fy_flag_cell_give(fy_cell_t *cell)
+{
+    if (!fy_flag_reached(&cell->desk->arrived, cell->issued)) {
+        cell->owed = &cell->desk->arrived;
+        cell->owed_value = cell->issued;
+    }
+    fy_cell_give(cell);
 }

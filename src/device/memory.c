@@ -1,3 +1,4 @@
+/* Allocates memory, and remembers what it allocated and pinned. */
 #include "device/memory.h"
 
 #include "device/device.h"
@@ -6,9 +7,22 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+typedef struct {
+    fy_memory_t memory;
+    fy_origin_t origin;
+    ferry_allocator_t allocator; /* zero for the device's own */
+} record_t;
+
+/* Pinned ranges have a tree of their own, since one may lie inside an allocation. */
 static pthread_rwlock_t registry_lock = PTHREAD_RWLOCK_INITIALIZER;
-static void *registry;
+static void *allocations, *pins;
 static atomic_size_t cpu_device_allocations;
+
+static struct {
+    pthread_mutex_t lock;
+    _Atomic(ferry_memory_fn) callback;
+    void *context;
+} observer = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Ranges that overlap are equal, so a one-byte range finds the allocation around it. */
 static int compare(const void *left, const void *right)
@@ -25,68 +39,233 @@ static bool is_cpu_device_memory(const fy_memory_t *memory)
     return memory->device->kind == FERRY_DEVICE_CPU && memory->kind == FERRY_MEMORY_DEVICE;
 }
 
-static fy_memory_t *find(const void *pointer)
+static record_t *find(void *const *tree, const void *pointer)
 {
     fy_memory_t key = {.base = (char *)pointer, .bytes = 1};
-    fy_memory_t **found = tfind(&key, &registry, compare);
+    record_t **found = tfind(&key, tree, compare);
     return found ? *found : NULL;
 }
 
-ferry_status_t fy_memory_alloc(fy_device_t *device, ferry_memory_kind_t kind, size_t bytes,
-                               fy_memory_t *memory)
+static bool lookup(void *const *tree, const void *pointer, fy_memory_t *memory)
 {
-    fy_memory_t *record = malloc(sizeof *record);
+    pthread_rwlock_rdlock(&registry_lock);
+    const record_t *record = find(tree, pointer);
+    if (record)
+        *memory = record->memory;
+    pthread_rwlock_unlock(&registry_lock);
+    return record;
+}
+
+static ferry_status_t remember(void **tree, record_t *record)
+{
+    pthread_rwlock_wrlock(&registry_lock);
+    record_t **place = tsearch(record, tree, compare);
+    bool added = place && *place == record;
+    pthread_rwlock_unlock(&registry_lock);
+    if (!place)
+        return fy_fail_memory("an allocation record");
+    if (!added)
+        return fy_fail(FERRY_ERR_INVALID, "the %zu bytes at %p overlap memory that is %s already",
+                       record->memory.bytes, (void *)record->memory.base,
+                       tree == &pins ? "pinned" : "allocated");
+    return FERRY_OK;
+}
+
+static ferry_memory_info_t info_of(const fy_memory_t *memory)
+{
+    ferry_memory_info_t info = {.kind = memory->kind,
+                                .device = {FERRY_DEVICE_CPU, 0},
+                                .base = memory->base,
+                                .bytes = memory->bytes};
+    if (memory->device && memory->kind != FERRY_MEMORY_HOST)
+        info.device = (ferry_device_t){memory->device->kind, memory->device->index};
+    return info;
+}
+
+void ferry_set_memory_callback(ferry_memory_fn callback, void *context)
+{
+    pthread_mutex_lock(&observer.lock);
+    observer.callback = callback;
+    observer.context = context;
+    pthread_mutex_unlock(&observer.lock);
+}
+
+void fy_memory_report(ferry_memory_change_t change, const fy_memory_t *memory)
+{
+    if (!observer.callback)
+        return;
+    ferry_memory_info_t info = info_of(memory);
+    pthread_mutex_lock(&observer.lock);
+    ferry_memory_fn callback = observer.callback;
+    if (callback)
+        callback(observer.context, change, &info);
+    pthread_mutex_unlock(&observer.lock);
+}
+
+ferry_status_t fy_memory_check(ferry_memory_kind_t kind, size_t bytes)
+{
+    if ((unsigned)kind > FERRY_MEMORY_DEVICE)
+        return fy_fail(FERRY_ERR_INVALID, "kind %d is no kind of memory", (int)kind);
+    if (bytes > PTRDIFF_MAX)
+        return fy_fail(FERRY_ERR_NOMEM, "%zu bytes exceed the address space", bytes);
+    return FERRY_OK;
+}
+
+ferry_status_t ferry_set_allocator(ferry_device_t device, ferry_memory_kind_t kind,
+                                   const ferry_allocator_t *allocator)
+{
+    if (allocator && (!allocator->alloc || !allocator->free))
+        return fy_fail(FERRY_ERR_INVALID, "allocator needs both alloc and free");
+    fy_device_t *owner;
+    ferry_status_t status = fy_memory_check(kind, 0);
+    if (status == FERRY_OK)
+        status = fy_device_get(device, &owner);
+    if (status != FERRY_OK)
+        return status;
+    pthread_rwlock_wrlock(&registry_lock);
+    owner->allocators[kind] = allocator ? *allocator : (ferry_allocator_t){0};
+    pthread_rwlock_unlock(&registry_lock);
+    return FERRY_OK;
+}
+
+static void release(const record_t *record)
+{
+    const fy_memory_t *memory = &record->memory;
+    const fy_device_ops_t *ops = memory->device->ops;
+    if (!record->allocator.free) {
+        ops->free(memory);
+        return;
+    }
+    bool entered = ops->enter && ops->enter(memory->device);
+    record->allocator.free(record->allocator.context, memory->base, memory->bytes);
+    if (entered)
+        ops->leave();
+}
+
+static ferry_status_t obtain_outside(record_t *record)
+{
+    static atomic_uint_fast64_t ids;
+    fy_memory_t *memory = &record->memory;
+    const fy_device_ops_t *ops = memory->device->ops;
+    bool entered = ops->enter && ops->enter(memory->device);
+    memory->base = record->allocator.alloc(record->allocator.context, memory->bytes);
+    if (entered)
+        ops->leave();
+    memory->id = ++ids | UINT64_C(1) << 63;
+    if (!memory->base)
+        return fy_fail(FERRY_ERR_NOMEM, "the outside allocator refused %zu bytes", memory->bytes);
+    if ((uintptr_t)memory->base % FY_ALIGNMENT == 0)
+        return FERRY_OK;
+    release(record);
+    return fy_fail(FERRY_ERR_INVALID, "the outside allocator returned %p, not aligned to %d bytes",
+                   (void *)memory->base, FY_ALIGNMENT);
+}
+
+static ferry_status_t obtain(record_t *record)
+{
+    fy_memory_t *memory = &record->memory;
+    pthread_rwlock_rdlock(&registry_lock);
+    if (record->origin != FY_FOR_FERRY)
+        record->allocator = memory->device->allocators[memory->kind];
+    pthread_rwlock_unlock(&registry_lock);
+    if (record->allocator.alloc)
+        return obtain_outside(record);
+    if (memory->kind == FERRY_MEMORY_HOST)
+        memory->device = fy_cpu_device();
+    return memory->device->ops->alloc(memory->device, memory->bytes, memory->kind, memory);
+}
+
+ferry_status_t fy_memory_alloc_for(fy_origin_t origin, fy_device_t *device,
+                                   ferry_memory_kind_t kind, size_t bytes, fy_memory_t *memory)
+{
+    record_t *record = malloc(sizeof *record);
     if (!record)
         return fy_fail_memory("an allocation record");
-    *record = (fy_memory_t){.device = device, .bytes = bytes, .kind = kind};
-    ferry_status_t status = device->ops->alloc(device, bytes, kind, record);
+    *record = (record_t){{.device = device, .bytes = bytes, .kind = kind}, .origin = origin};
+    ferry_status_t status = obtain(record);
     if (status != FERRY_OK)
         goto free_record;
-
-    pthread_rwlock_wrlock(&registry_lock);
-    bool added = tsearch(record, &registry, compare);
-    pthread_rwlock_unlock(&registry_lock);
-    if (!added) {
-        status = fy_fail_memory("an allocation record");
+    status = remember(&allocations, record);
+    if (status != FERRY_OK)
         goto free_memory;
-    }
-    cpu_device_allocations += is_cpu_device_memory(record);
-    *memory = *record;
+    cpu_device_allocations += is_cpu_device_memory(&record->memory);
+    *memory = record->memory;
+    fy_memory_report(FERRY_MEMORY_ALLOCATED, memory);
     return FERRY_OK;
 
 free_memory:
-    device->ops->free(record);
+    release(record);
 free_record:
     free(record);
     return status;
 }
 
-ferry_status_t fy_memory_free(void *base)
+ferry_status_t fy_memory_alloc(fy_device_t *device, ferry_memory_kind_t kind, size_t bytes,
+                               fy_memory_t *memory)
+{
+    return fy_memory_alloc_for(FY_FOR_FERRY, device, kind, bytes, memory);
+}
+
+static const char *why_not_free(const record_t *record, const char *base, bool by_user)
+{
+    if (record && by_user && record->origin == FY_FOR_WORKSPACE)
+        return "belongs to a pool; ferry_free_async frees what ferry_alloc_async returned";
+    if (!record || (by_user && record->origin != FY_FOR_USER))
+        return "did not come from ferry_alloc, or was freed already";
+    if (record->memory.base != base)
+        return "lies inside an allocation, not at its start";
+    if (tfind(record, &pins, compare))
+        return "is still pinned; call ferry_unpin first";
+    return NULL;
+}
+
+static ferry_status_t free_memory(void *base, bool by_user)
 {
     pthread_rwlock_wrlock(&registry_lock);
-    fy_memory_t *record = find(base);
-    bool ours = record && record->base == base;
-    if (ours)
-        tdelete(record, &registry, compare);
+    record_t *record = find(&allocations, base);
+    const char *refusal = why_not_free(record, base, by_user);
+    if (!refusal)
+        tdelete(record, &allocations, compare);
     pthread_rwlock_unlock(&registry_lock);
-    if (!ours)
-        return fy_fail(FERRY_ERR_INVALID, "memory %p %s", base,
-                       record ? "lies inside an allocation, not at its start"
-                              : "did not come from ferry_alloc, or was freed already");
-    cpu_device_allocations -= is_cpu_device_memory(record);
-    record->device->ops->free(record);
+    if (refusal)
+        return fy_fail(FERRY_ERR_INVALID, "memory %p %s", base, refusal);
+    cpu_device_allocations -= is_cpu_device_memory(&record->memory);
+    fy_memory_report(FERRY_MEMORY_FREED, &record->memory);
+    release(record);
     free(record);
     return FERRY_OK;
 }
 
+ferry_status_t fy_memory_free(void *base)
+{
+    return free_memory(base, false);
+}
+
+ferry_status_t ferry_alloc(ferry_device_t device, ferry_memory_kind_t kind, size_t bytes,
+                           void **memory)
+{
+    if (!memory)
+        return fy_fail(FERRY_ERR_INVALID, "memory is NULL");
+    fy_device_t *owner;
+    fy_memory_t made = {0};
+    ferry_status_t status = fy_memory_check(kind, bytes);
+    if (status == FERRY_OK)
+        status = fy_device_use(device, &owner);
+    if (status == FERRY_OK && bytes)
+        status = fy_memory_alloc_for(FY_FOR_USER, owner, kind, bytes, &made);
+    if (status == FERRY_OK)
+        *memory = made.base;
+    return status;
+}
+
+ferry_status_t ferry_free(void *memory)
+{
+    return memory ? free_memory(memory, true) : FERRY_OK;
+}
+
 bool fy_memory_lookup(const void *pointer, fy_memory_t *memory)
 {
-    pthread_rwlock_rdlock(&registry_lock);
-    const fy_memory_t *record = find(pointer);
-    if (record)
-        *memory = *record;
-    pthread_rwlock_unlock(&registry_lock);
-    return record;
+    return lookup(&allocations, pointer, memory);
 }
 
 ferry_status_t fy_memory_classify(const void *pointer, fy_device_t *hint, fy_memory_t *memory)
@@ -96,4 +275,79 @@ ferry_status_t fy_memory_classify(const void *pointer, fy_device_t *hint, fy_mem
         return FERRY_OK;
     *memory = (fy_memory_t){0};
     return fy_cuda_classify(pointer, hint, memory);
+}
+
+ferry_status_t ferry_memory_info(const void *pointer, ferry_memory_info_t *info)
+{
+    if (!info)
+        return fy_fail(FERRY_ERR_INVALID, "info is NULL");
+    fy_memory_t memory = {0};
+    bool known = lookup(&pins, pointer, &memory) || lookup(&allocations, pointer, &memory);
+    *info = info_of(&memory);
+    if (!known && fy_cuda_count())
+        fy_cuda_locate(pointer, 1, info);
+    return FERRY_OK;
+}
+
+static ferry_status_t check_pinnable(const void *memory, size_t bytes)
+{
+    if (!memory || bytes > UINTPTR_MAX - (uintptr_t)memory)
+        return fy_fail(FERRY_ERR_INVALID, "%zu bytes at %p are no range of memory", bytes, memory);
+    ferry_memory_info_t info;
+    ferry_memory_info(memory, &info);
+    if (info.kind != FERRY_MEMORY_HOST)
+        return fy_fail(FERRY_ERR_INVALID, "memory %p is %s", memory,
+                       info.kind == FERRY_MEMORY_PINNED ? "pinned already" : "device memory");
+    return FERRY_OK;
+}
+
+static record_t *forget_pin(const void *memory, size_t bytes)
+{
+    pthread_rwlock_wrlock(&registry_lock);
+    record_t *record = find(&pins, memory);
+    if (record && (record->memory.base != memory || record->memory.bytes != bytes))
+        record = NULL;
+    if (record)
+        tdelete(record, &pins, compare);
+    pthread_rwlock_unlock(&registry_lock);
+    return record;
+}
+
+ferry_status_t ferry_pin(ferry_device_t device, void *memory, size_t bytes)
+{
+    fy_device_t *owner;
+    ferry_status_t status = fy_device_use(device, &owner);
+    if (status == FERRY_OK && bytes)
+        status = check_pinnable(memory, bytes);
+    if (status != FERRY_OK || !bytes)
+        return status;
+    record_t *record = calloc(1, sizeof *record);
+    if (!record)
+        return fy_fail_memory("an allocation record");
+    record->memory =
+        (fy_memory_t){.device = owner, .base = memory, .bytes = bytes, .kind = FERRY_MEMORY_PINNED};
+    status = remember(&pins, record);
+    if (status != FERRY_OK) {
+        free(record);
+        return status;
+    }
+    status = owner->ops->pin ? owner->ops->pin(owner, memory, bytes) : FERRY_OK;
+    if (status != FERRY_OK)
+        free(forget_pin(memory, bytes));
+    return status;
+}
+
+ferry_status_t ferry_unpin(void *memory, size_t bytes)
+{
+    if (!bytes)
+        return FERRY_OK;
+    record_t *record = forget_pin(memory, bytes);
+    if (!record)
+        return fy_fail(FERRY_ERR_INVALID,
+                       "%zu bytes at %p are no range that ferry_pin was given, or were unpinned "
+                       "already",
+                       bytes, memory);
+    fy_device_t *owner = record->memory.device;
+    free(record);
+    return owner->ops->unpin ? owner->ops->unpin(owner, memory) : FERRY_OK;
 }

@@ -33,9 +33,16 @@ static unsigned class_of(size_t bytes, size_t *rounded)
     return 4 * shift + (unsigned)quarters - 1;
 }
 
+size_t fy_pool_round(size_t bytes)
+{
+    size_t rounded;
+    class_of(bytes, &rounded);
+    return rounded;
+}
+
 void fy_pool_init(fy_pool_t *pool, fy_device_t *device, ferry_memory_kind_t kind)
 {
-    *pool = (fy_pool_t){.device = device, .kind = kind};
+    *pool = (fy_pool_t){.device = device, .kind = kind, .limit = SIZE_MAX};
     pthread_mutex_init(&pool->lock, NULL);
     fy_list_init(&pool->slabs);
     for (size_t i = 0; i < FY_POOL_CLASSES; i++)
@@ -57,17 +64,42 @@ fy_block_t *fy_pool_try(fy_pool_t *pool, size_t bytes)
     return block;
 }
 
+/* Counts a new slab against the limit. Under a tight limit a slab is small, so that one size does
+ * not take all the room. */
+static ferry_status_t reserve(fy_pool_t *pool, size_t rounded, unsigned *count)
+{
+    pthread_mutex_lock(&pool->lock);
+    size_t held = pool->bytes;
+    size_t limit = pool->limit;
+    size_t room = limit - FY_MIN(held, limit);
+    *count = (unsigned)FY_MAX(FY_MIN(room / 8, SLAB_BYTES) / rounded, 1);
+    if (rounded <= room)
+        pool->bytes += *count * rounded;
+    pthread_mutex_unlock(&pool->lock);
+    if (rounded > room)
+        return fy_fail(FERRY_ERR_NOMEM,
+                       "a block of %zu bytes would take the pool, which holds %zu bytes, past its "
+                       "limit of %zu bytes",
+                       rounded, held, limit);
+    return FERRY_OK;
+}
+
 static ferry_status_t grow(fy_pool_t *pool, size_t bytes)
 {
     size_t rounded;
+    unsigned count;
     unsigned size_class = class_of(bytes, &rounded);
-    unsigned count = (unsigned)FY_MAX(SLAB_BYTES / rounded, 1);
+    ferry_status_t status = reserve(pool, rounded, &count);
+    if (status != FERRY_OK)
+        return status;
     fy_slab_t *slab = calloc(1, sizeof *slab + count * sizeof *slab->blocks);
-    if (!slab)
-        return fy_fail_memory("a pool");
-    ferry_status_t status =
-        fy_memory_alloc(pool->device, pool->kind, count * rounded, &slab->memory);
+    status = slab ? fy_memory_alloc_for(pool->origin, pool->device, pool->kind, count * rounded,
+                                        &slab->memory)
+                  : fy_fail_memory("a pool");
     if (status != FERRY_OK) {
+        pthread_mutex_lock(&pool->lock);
+        pool->bytes -= count * rounded;
+        pthread_mutex_unlock(&pool->lock);
         free(slab);
         return status;
     }
@@ -86,7 +118,6 @@ static ferry_status_t grow(fy_pool_t *pool, size_t bytes)
         fy_list_append(&pool->free[size_class], &slab->blocks[i].node);
     }
     fy_list_append(&pool->slabs, &slab->node);
-    pool->bytes += slab->memory.bytes;
     pthread_mutex_unlock(&pool->lock);
     return FERRY_OK;
 }

@@ -15,7 +15,8 @@ typedef struct {
     pthread_mutex_t lock;
     fy_device_t *device;
     ferry_memory_kind_t kind;
-    size_t bytes; /* in all slabs */
+    fy_origin_t origin;
+    size_t bytes, limit; /* of all slabs together */
     fy_list_t slabs;
     fy_list_t free[FY_POOL_CLASSES];
 } fy_pool_t;
@@ -31,6 +32,9 @@ typedef struct {
 } fy_block_t;
 
 void fy_pool_init(fy_pool_t *pool, fy_device_t *device, ferry_memory_kind_t kind);
+
+/* The size of the block that a request for `bytes` gets. */
+size_t fy_pool_round(size_t bytes);
 
 /* May allocate, so it is not for the progress thread. */
 ferry_status_t fy_pool_take(fy_pool_t *pool, size_t bytes, fy_block_t **block);

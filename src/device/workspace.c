@@ -1,0 +1,256 @@
+#include "device/workspace.h"
+
+#include "base/clock.h"
+#include "device/device.h"
+#include "device/flag.h"
+#include "device/janitor.h"
+
+#include <stdlib.h>
+
+/* A block that is out of its pool: in use, or returned on a stream that then raises the flag. */
+typedef struct {
+    fy_entry_t entry; /* in `in_use`, or else in its workspace's `by_stream` */
+    fy_list_t node;
+    fy_workspace_t *workspace;
+    fy_block_t *block;
+    fy_cell_t *cell; /* NULL until it is first returned */
+    uint64_t stream; /* the one that writes to the cell */
+} lease_t;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static fy_table_t in_use;
+
+void fy_workspace_init(fy_workspace_t *workspace, fy_device_t *device, ferry_memory_kind_t kind)
+{
+    fy_pool_init(&workspace->pool, device, kind);
+    workspace->pool.origin = FY_FOR_WORKSPACE;
+    fy_list_init(&workspace->returning);
+    fy_table_init(&workspace->by_stream);
+    pthread_mutex_lock(&lock);
+    if (!in_use.buckets)
+        fy_table_init(&in_use);
+    pthread_mutex_unlock(&lock);
+}
+
+fy_workspace_t *fy_workspace_of(fy_device_t *device, ferry_memory_kind_t kind)
+{
+    return &device->workspaces[kind == FERRY_MEMORY_DEVICE];
+}
+
+static void report(const lease_t *lease, ferry_memory_change_t change)
+{
+    fy_memory_t part = *lease->block->memory;
+    part.base = lease->block->data;
+    part.bytes = lease->block->bytes;
+    fy_memory_report(change, &part);
+}
+
+static void unlist(lease_t *lease)
+{
+    fy_list_remove(&lease->node);
+    fy_table_remove(&lease->workspace->by_stream, &lease->entry);
+}
+
+/* Puts the blocks whose streams have passed their return back in the pool. */
+static void sweep(fy_workspace_t *workspace)
+{
+    pthread_mutex_lock(&lock);
+    FY_EACH (node, &workspace->returning) {
+        lease_t *lease = FY_OWNER(node, lease_t, node);
+        if (!fy_flag_reached(&lease->cell->desk->arrived, lease->cell->issued))
+            continue;
+        unlist(lease);
+        fy_cell_give(lease->cell);
+        fy_pool_give(lease->block);
+        free(lease);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static lease_t *reuse(fy_workspace_t *workspace, uint64_t stream, size_t bytes)
+{
+    size_t rounded = fy_pool_round(bytes);
+    pthread_mutex_lock(&lock);
+    fy_entry_t *entry = stream ? fy_table_find(&workspace->by_stream, stream, rounded) : NULL;
+    lease_t *lease = entry ? FY_OWNER(entry, lease_t, entry) : NULL;
+    if (lease)
+        unlist(lease);
+    pthread_mutex_unlock(&lock);
+    return lease;
+}
+
+static ferry_status_t lease_anew(fy_workspace_t *workspace, size_t bytes, lease_t **lease)
+{
+    lease_t *made = calloc(1, sizeof *made);
+    if (!made)
+        return fy_fail_memory("a pool");
+    made->workspace = workspace;
+    made->block = fy_pool_try(&workspace->pool, bytes);
+    if (!made->block) {
+        sweep(workspace);
+        ferry_status_t status = fy_pool_take(&workspace->pool, bytes, &made->block);
+        if (status != FERRY_OK) {
+            free(made);
+            return status;
+        }
+    }
+    *lease = made;
+    return FERRY_OK;
+}
+
+static void lend(lease_t *lease)
+{
+    pthread_mutex_lock(&lock);
+    fy_table_add(&in_use, &lease->entry, (uintptr_t)lease->block->data, 0);
+    lease->workspace->used += lease->block->bytes;
+    pthread_mutex_unlock(&lock);
+}
+
+ferry_status_t fy_workspace_take(const fy_stream_t *on, ferry_memory_kind_t kind, size_t bytes,
+                                 void **memory)
+{
+    fy_workspace_t *workspace = fy_workspace_of(on->device, kind);
+    lease_t *lease = reuse(workspace, on->identity, bytes);
+    ferry_status_t status = lease ? FERRY_OK : lease_anew(workspace, bytes, &lease);
+    if (status != FERRY_OK)
+        return status;
+    *memory = lease->block->data;
+    report(lease, FERRY_MEMORY_TAKEN);
+    lend(lease);
+    return FERRY_OK;
+}
+
+static lease_t *recall(const void *memory)
+{
+    pthread_mutex_lock(&lock);
+    fy_entry_t *entry = fy_table_find(&in_use, (uintptr_t)memory, 0);
+    lease_t *lease = entry ? FY_OWNER(entry, lease_t, entry) : NULL;
+    if (lease) {
+        fy_table_remove(&in_use, entry);
+        lease->workspace->used -= lease->block->bytes;
+    }
+    pthread_mutex_unlock(&lock);
+    return lease;
+}
+
+/* Two streams never share a flag, since the slower one would set it back. */
+static ferry_status_t mark_return(lease_t *lease, const fy_stream_t *on)
+{
+    if (lease->cell && (lease->stream != on->identity || lease->cell->device != on->device)) {
+        fy_flag_cell_give(lease->cell);
+        lease->cell = NULL;
+    }
+    ferry_status_t status =
+        lease->cell ? FERRY_OK : fy_cell_take(on->device, FY_CELL_FLAG, &lease->cell);
+    lease->stream = on->identity;
+    return status == FERRY_OK ? fy_stream_mark(on, lease->cell) : status;
+}
+
+ferry_status_t fy_workspace_give(const fy_stream_t *on, void *memory)
+{
+    lease_t *lease = recall(memory);
+    if (!lease)
+        return fy_fail(FERRY_ERR_INVALID,
+                       "memory %p did not come from ferry_alloc_async, or was freed already",
+                       memory);
+    ferry_status_t status = mark_return(lease, on);
+    if (status != FERRY_OK) {
+        lend(lease);
+        return status;
+    }
+    report(lease, FERRY_MEMORY_RETURNED);
+    pthread_mutex_lock(&lock);
+    fy_list_append(&lease->workspace->returning, &lease->node);
+    fy_table_add(&lease->workspace->by_stream, &lease->entry, on->identity, lease->block->bytes);
+    pthread_mutex_unlock(&lock);
+    return FERRY_OK;
+}
+
+void fy_workspace_trim(fy_workspace_t *workspace, int64_t idle, size_t keep)
+{
+    sweep(workspace);
+    fy_pool_trim(&workspace->pool, idle, keep);
+}
+
+ferry_status_t ferry_alloc_async(ferry_memory_kind_t kind, size_t bytes, ferry_stream_t stream,
+                                 void **memory)
+{
+    if (!memory)
+        return fy_fail(FERRY_ERR_INVALID, "memory is NULL");
+    fy_stream_t on;
+    ferry_status_t status = fy_memory_check(kind, bytes);
+    if (status == FERRY_OK)
+        status = fy_stream_use(stream, &on);
+    if (status == FERRY_OK)
+        status = fy_stream_refuse_capture(&on, "ferry_alloc_async");
+    if (status != FERRY_OK)
+        return status;
+    if (bytes)
+        return fy_workspace_take(&on, kind, bytes, memory);
+    *memory = NULL;
+    return FERRY_OK;
+}
+
+ferry_status_t ferry_free_async(void *memory, ferry_stream_t stream)
+{
+    if (!memory)
+        return FERRY_OK;
+    fy_stream_t on;
+    ferry_status_t status = fy_stream_require(stream, &on);
+    if (status == FERRY_OK)
+        status = fy_stream_refuse_capture(&on, "ferry_free_async");
+    return status == FERRY_OK ? fy_workspace_give(&on, memory) : status;
+}
+
+static ferry_status_t find(ferry_device_t name, ferry_memory_kind_t kind, fy_workspace_t **found)
+{
+    fy_device_t *device;
+    ferry_status_t status = fy_memory_check(kind, 0);
+    if (status == FERRY_OK)
+        status = fy_device_get(name, &device);
+    if (status == FERRY_OK)
+        *found = fy_workspace_of(device, kind);
+    return status;
+}
+
+ferry_status_t ferry_pool_set_limit(ferry_device_t device, ferry_memory_kind_t kind, size_t bytes)
+{
+    fy_workspace_t *workspace;
+    ferry_status_t status = find(device, kind, &workspace);
+    if (status != FERRY_OK)
+        return status;
+    pthread_mutex_lock(&workspace->pool.lock);
+    workspace->pool.limit = bytes;
+    pthread_mutex_unlock(&workspace->pool.lock);
+    fy_workspace_trim(workspace, 0, bytes);
+    return FERRY_OK;
+}
+
+ferry_status_t ferry_pool_trim(ferry_device_t device, ferry_memory_kind_t kind, size_t keep)
+{
+    fy_workspace_t *workspace;
+    ferry_status_t status = find(device, kind, &workspace);
+    if (status != FERRY_OK)
+        return status;
+    fy_workspace_trim(workspace, 0, keep);
+    fy_janitor_wait(10 * FY_SECOND);
+    return FERRY_OK;
+}
+
+ferry_status_t ferry_pool_usage(ferry_device_t device, ferry_memory_kind_t kind, size_t *held,
+                                size_t *used)
+{
+    fy_workspace_t *workspace;
+    ferry_status_t status = find(device, kind, &workspace);
+    if (status != FERRY_OK)
+        return status;
+    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&workspace->pool.lock);
+    if (held)
+        *held = workspace->pool.bytes;
+    if (used)
+        *used = workspace->used;
+    pthread_mutex_unlock(&workspace->pool.lock);
+    pthread_mutex_unlock(&lock);
+    return FERRY_OK;
+}

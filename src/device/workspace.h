@@ -1,0 +1,28 @@
+/* Blocks of a pool that are taken and returned in stream order. */
+#ifndef FERRY_DEVICE_WORKSPACE_H
+#define FERRY_DEVICE_WORKSPACE_H
+
+#include "base/table.h"
+#include "device/pool.h"
+
+typedef struct fy_stream fy_stream_t;
+
+/* The lock in workspace.c guards all but the pool. */
+typedef struct {
+    fy_pool_t pool;
+    fy_list_t returning;  /* returned on streams that may not have got there yet */
+    fy_table_t by_stream; /* the same blocks, by stream and size */
+    size_t used;
+} fy_workspace_t;
+
+void fy_workspace_init(fy_workspace_t *workspace, fy_device_t *device, ferry_memory_kind_t kind);
+fy_workspace_t *fy_workspace_of(fy_device_t *device, ferry_memory_kind_t kind);
+
+ferry_status_t fy_workspace_take(const fy_stream_t *on, ferry_memory_kind_t kind, size_t bytes,
+                                 void **memory);
+ferry_status_t fy_workspace_give(const fy_stream_t *on, void *memory);
+
+/* As fy_pool_trim. It makes no call to the device. */
+void fy_workspace_trim(fy_workspace_t *workspace, int64_t idle, size_t keep);
+
+#endif
