@@ -206,7 +206,10 @@ size_t ferry_comm_dump(ferry_comm_t *comm, char *text, size_t capacity);
  *
  * A transfer touches its buffer only after the work that is on `stream` at the call. Leave the
  * buffer alone until a wait for the transfer has ended. The three forms differ in who waits, and
- * any form matches any other. Tags run from 0 to FERRY_TAG_MAX. Every `got` may be NULL. */
+ * any form matches any other. Tags run from 0 to FERRY_TAG_MAX. Every `got` may be NULL.
+ *
+ * A CUDA graph can capture every call but those in which the thread waits. It must also capture a
+ * stream wait for each post, and then each replay is a new message. See docs/graphs.md. */
 
 /** The calling thread waits, up to the deadline. A message may be shorter than `capacity`. */
 ferry_status_t ferry_send(ferry_comm_t *comm, const void *buffer, size_t bytes, int peer,
@@ -228,6 +231,42 @@ ferry_status_t ferry_isend(ferry_comm_t *comm, const void *buffer, size_t bytes,
                            int64_t tag, ferry_stream_t stream, ferry_request_t *request);
 ferry_status_t ferry_irecv(ferry_comm_t *comm, void *buffer, size_t capacity, int peer, int64_t tag,
                            ferry_stream_t stream, ferry_request_t *request);
+
+typedef enum {
+    FERRY_OP_SEND = 1,
+    FERRY_OP_RECV = 2
+} ferry_op_kind_t;
+
+#define FERRY_OP_EXACT 1U /**< A receive fails with FERRY_ERR_SIZE if the message is shorter too.  \
+                           */
+#define FERRY_POST_MAX 1048576
+
+/** Zero it, then set `struct_size` to sizeof(ferry_op_t): later versions add fields at the end. */
+typedef struct {
+    size_t struct_size;
+    ferry_op_kind_t kind;
+    uint32_t flags;
+    void *buffer;
+    size_t bytes; /**< Of a receive: its capacity. */
+    int64_t tag;
+    int peer;
+    uint32_t reserved32;
+} ferry_op_t;
+
+/** Posts all of the operations, in order, or none. They share their work on `stream`, but each
+ *  matches and ends by itself, so the ranks need not batch alike. `requests` has `count` items, or
+ *  is NULL as for ferry_irecv. */
+ferry_status_t ferry_post(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
+                          ferry_stream_t stream, ferry_request_t *requests);
+
+/** Connects to `peers` now, so that the first message need not. It waits, up to the deadline, for
+ *  their progress threads to answer; the peers need make no call. */
+ferry_status_t ferry_connect(ferry_comm_t *comm, const int *peers, size_t count);
+
+/** ferry_connect, and also has the peers map the buffer, or fills the staging pool for it. This is
+ *  never required, and nothing has to be undone before the buffer is freed. */
+ferry_status_t ferry_register(ferry_comm_t *comm, const void *buffer, size_t bytes,
+                              const int *peers, size_t count);
 
 /* ---- Waiting ----
  *

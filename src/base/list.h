@@ -15,9 +15,12 @@ typedef struct fy_list {
 #define FY_MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* The body may remove `node`, and no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name that is being declared
 #define FY_EACH(node, list)                                                                        \
     for (fy_list_t *node = (list)->next, *node##_after = node->next; node != (list);               \
          node = node##_after, node##_after = node->next)
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline void fy_list_init(fy_list_t *list)
 {

@@ -5,9 +5,30 @@
 
 #include <errno.h>
 
+static size_t rings_offset(int ranks)
+{
+    size_t alignment = _Alignof(fy_ring_t);
+    return (sizeof(fy_board_t) + (size_t)ranks * sizeof(atomic_bool) + alignment) / alignment *
+           alignment;
+}
+
+/* A ring takes memory only as far as it has been written. */
 static size_t board_bytes(int ranks)
 {
-    return sizeof(fy_board_t) + (size_t)ranks * sizeof(atomic_bool);
+    return rings_offset(ranks) + (size_t)FY_MIN(ranks, FY_RINGS) * sizeof(fy_ring_t);
+}
+
+fy_ring_end_t fy_board_ring(fy_board_t *board, int ranks, unsigned index)
+{
+    fy_ring_t *rings = (fy_ring_t *)(void *)((char *)board + rings_offset(ranks));
+    return (fy_ring_end_t){.ring = &rings[index], .salt = board->cookie};
+}
+
+fy_ring_end_t fy_board_claim_ring(fy_board_t *board, int ranks)
+{
+    unsigned index = board->rings_claimed++;
+    return index < (unsigned)FY_MIN(ranks, FY_RINGS) ? fy_board_ring(board, ranks, index)
+                                                     : (fy_ring_end_t){0};
 }
 
 fy_board_t *fy_board_create(int ranks, fy_board_name_t *name)

@@ -1,6 +1,7 @@
 #include "comm/comm.h"
 
 #include "base/log.h"
+#include "comm/graph.h"
 #include "comm/match.h"
 
 #include <stdarg.h>
@@ -51,6 +52,7 @@ ferry_status_t fy_comm_add(fy_engine_t *engine, int capacity, ferry_comm_t **com
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);
     fy_table_init(&made->posted);
+    fy_table_init(&made->claims);
     fy_table_init(&made->unexpected);
 
     engine->contexts[context % FY_CONTEXTS] = made;
@@ -84,11 +86,13 @@ void fy_comm_remove(ferry_comm_t *comm)
     fy_engine_t *engine = comm->engine;
     fy_board_show(engine->board, comm->context, false);
     fy_match_purge(comm, FERRY_ANY_PEER, true);
+    fy_graphs_close(comm, true);
     fy_ops_orphan(comm);
     engine->contexts[comm->context % FY_CONTEXTS] = NULL;
     fy_list_remove(&comm->node);
     fy_list_remove(&comm->failed_node);
     fy_table_free(&comm->posted);
+    fy_table_free(&comm->claims);
     fy_table_free(&comm->unexpected);
     free_comm(comm);
 }
@@ -127,6 +131,7 @@ void fy_comm_wind_up(ferry_comm_t *comm)
     fy_members_tell(comm);
     FY_EACH (node, &comm->ops)
         fy_op_end(FY_OWNER(node, fy_op_t, node), comm->status, why_failed(comm));
+    fy_graphs_close(comm, false);
     fy_match_purge(comm, FERRY_ANY_PEER, true);
     fy_progress_notify(comm->engine);
 }

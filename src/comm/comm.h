@@ -13,7 +13,7 @@ typedef struct {
     uint32_t context; /* the member's number for this communicator */
     ferry_status_t status;
     const char *why;
-    bool contacted;
+    bool contacted, sent_to;
     fy_traffic_t traffic[2]; /* received, sent */
 } fy_member_t;
 
@@ -34,6 +34,7 @@ struct ferry_comm {
     fy_list_t ops; /* pending, in posting order */
     uint64_t posts;
     fy_table_t posted, unexpected;
+    fy_table_t claims; /* see fy_graphs_defer */
     fy_list_t arrivals;
     size_t wildcards, any_tags;
 
@@ -80,6 +81,13 @@ void fy_members_contact(ferry_comm_t *comm);
 
 /* What a transfer with `peer` would fail with. FERRY_ANY_PEER fails when no peer is left. */
 ferry_status_t fy_member_status(const ferry_comm_t *comm, int peer, const char **why);
+
+static inline void fy_member_count(fy_member_t *member, bool sent, int64_t tag, size_t bytes)
+{
+    member->traffic[sent].messages += tag >= 0;
+    member->traffic[sent].bytes += tag >= 0 ? bytes : 0;
+    member->sent_to |= sent;
+}
 
 /* Fails the operations that need the member. `why` must outlive the communicator. */
 void fy_member_lose(ferry_comm_t *comm, int peer, ferry_status_t status, const char *why);

@@ -82,7 +82,10 @@ static bool all_have_heard(void *argument)
 {
     const ferry_comm_t *comm = argument;
     for (int peer = 0; peer < comm->size; peer++) {
-        if (owes_answer(comm, peer) || comm->members[peer].link->packets)
+        const fy_link_t *link = comm->members[peer].link;
+        bool unsent = !fy_list_empty(&link->backlog) ||
+                      (!link->ring.ring && !link->cut && !fy_list_empty(&link->parcels));
+        if (owes_answer(comm, peer) || unsent)
             return false;
     }
     return true;
@@ -93,8 +96,7 @@ static bool tcp_receivers_have_heard(void *argument)
     const ferry_comm_t *comm = argument;
     for (int peer = 0; peer < comm->size; peer++) {
         const fy_member_t *member = &comm->members[peer];
-        if (owes_answer(comm, peer) && member->traffic[1].messages &&
-            fy_link_medium(member->link) == FY_MEDIUM_TCP)
+        if (owes_answer(comm, peer) && member->sent_to && member->link->medium == FY_MEDIUM_TCP)
             return false;
     }
     return true;

@@ -15,6 +15,9 @@ static void from_sender(fy_link_t *link, const fy_frame_t *frame)
     if (!op)
         return;
     switch (frame->type) {
+    case FY_READY:
+        op->ipc.bell = fy_bell_take(link, frame);
+        break;
     case FY_ASK:
         op->ipc.asked = true;
         op->ipc.unmapped = frame->flags & FY_FRAME_UNMAPPED;
@@ -37,7 +40,7 @@ static void from_sender(fy_link_t *link, const fy_frame_t *frame)
 static void from_receiver(fy_link_t *link, const fy_frame_t *frame, const void *payload)
 {
     fy_op_t *op = fy_op_find(link->engine, frame->id);
-    if (!op || op->status != FERRY_PENDING || !op->plan.sends || op->link != link)
+    if (!op || op->status != FERRY_PENDING || op->graph || !op->plan.sends || op->link != link)
         return;
     op->matched = true;
     switch (frame->type) {
@@ -48,6 +51,7 @@ static void from_receiver(fy_link_t *link, const fy_frame_t *frame, const void *
         break;
     case FY_PULL:
         op->ipc.pulled = true;
+        op->ipc.bell = fy_bell_take(link, frame);
         break;
     case FY_OFFER:
         memcpy(&op->ipc.place, payload, sizeof op->ipc.place);
@@ -134,6 +138,7 @@ void fy_dispatch(fy_link_t *link, const fy_frame_t *frame, const void *payload)
                      "it has given up on this rank, after a deadline or an error of its own");
         break;
     case FY_PIECE:
+    case FY_WAKE:
     case FY_FRAME_TYPES:
         break;
     }

@@ -54,7 +54,8 @@ static void leave_gpus(fy_engine_t *engine)
 {
     fy_lock(engine);
     engine->gpus_left = true;
-    if (fy_watches_pending(&engine->watches) || engine->stations) {
+    if (fy_watches_pending(&engine->watches) || engine->stations ||
+        !fy_list_empty(&engine->graphs)) {
         FY_EACH (node, &engine->comms)
             fy_comm_fail(FY_OWNER(node, ferry_comm_t, node), FERRY_ERR_ABORTED,
                          "the process is exiting");
@@ -103,7 +104,8 @@ static fy_engine_t *allocate(const fy_settings_t *settings, int rank, int size)
     fy_cond_init(&engine->progress.changed);
     fy_list_t *lists[] = {&engine->failed_comms, &engine->doomed,         &engine->poked_ops,
                           &engine->deadlines,    &engine->poked_stations, &engine->opened,
-                          &engine->comms,        &engine->exports_by_age, &engine->written_off};
+                          &engine->comms,        &engine->exports_by_age, &engine->written_off,
+                          &engine->congested,    &engine->graphs};
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);
     fy_table_init(&engine->messages);
@@ -116,6 +118,8 @@ static fy_engine_t *allocate(const fy_settings_t *settings, int rank, int size)
         links[peer] = (fy_link_t){.engine = engine, .rank = peer};
         fy_list_init(&links[peer].parcels);
         fy_list_init(&links[peer].early);
+        fy_list_init(&links[peer].backlog);
+        fy_list_init(&links[peer].stalled);
         fy_list_init(&links[peer].imports);
     }
     return engine;
@@ -133,7 +137,7 @@ static ferry_status_t equip(fy_engine_t *engine, const char *net_devices, fy_car
         .net_devices = net_devices,
         .gpu_pointers = engine->settings.route == FERRY_ROUTE_DIRECT && card->gpu_count,
         .system_v = engine->board,
-        .on_arrival = fy_link_receive,
+        .on_arrival = fy_channel_receive,
         .context = engine,
     };
     ferry_status_t status = fy_worker_create(&options, &engine->worker);

@@ -5,8 +5,8 @@
 
 #include "base/table.h"
 #include "bootstrap/bootstrap.h"
+#include "comm/channel.h"
 #include "comm/helper.h"
-#include "comm/link.h"
 #include "comm/op.h"
 #include "comm/progress.h"
 #include "comm/watch.h"
@@ -24,6 +24,11 @@ struct fy_engine {
 
     /* What fy_progress_settle has to do */
     fy_list_t failed_comms, doomed, poked_ops, poked_stations;
+
+    fy_list_t congested; /* links whose ring is full */
+    fy_list_t graphs;
+    size_t links_on_ucx;
+    unsigned polls;
 
     fy_op_store_t ops;
     fy_list_t deadlines; /* of operations, earliest first */
@@ -52,6 +57,7 @@ struct fy_engine {
     int dump_socket;
     fy_helper_t helper;
     fy_watches_t watches;
+    fy_ring_end_t readers[FY_RINGS];
 };
 
 /* With nothing locked. `config` is complete. The engine is silent until fy_progress_go. If `mine`

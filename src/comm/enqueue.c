@@ -1,7 +1,7 @@
 /* Makes a stream wait for operations that were posted earlier. */
 #include "comm/comm.h"
+#include "comm/graph.h"
 #include "comm/report.h"
-#include "comm/station.h"
 #include "comm/wait.h"
 
 #include <stdlib.h>
@@ -18,6 +18,7 @@ typedef enum {
 typedef struct {
     ferry_comm_t *comm;
     fy_stream_t on;
+    fy_graph_t *graph; /* if the stream is being captured */
     fy_op_t **ops;
     size_t count;
     size_t seated; /* the operations before this index */
@@ -76,6 +77,9 @@ static ferry_status_t add_station(waiting_t *waiting)
     ferry_status_t status =
         fy_station_create(engine, &waiting->on, waiting->count - waiting->seated, &station);
     fy_lock(engine);
+    if (status == FERRY_OK && waiting->graph &&
+        (status = fy_graph_reserve(waiting->graph, 1)) != FERRY_OK)
+        fy_station_discard(station);
     if (status != FERRY_OK) {
         fy_comm_fail(comm, status, "a stream wait could not be enqueued: %s", ferry_last_error());
         return status;
@@ -85,7 +89,8 @@ static ferry_status_t add_station(waiting_t *waiting)
         fy_station_discard(station);
         return FERRY_OK;
     }
-    fy_itinerary_t itinerary = fy_station_open(station);
+    fy_itinerary_t itinerary =
+        waiting->graph ? fy_graph_add_station(waiting->graph, station) : fy_station_open(station);
     fy_progress_settle(engine);
     fy_progress_hand_over(engine);
     engine->enqueuing++;
@@ -128,29 +133,37 @@ static ferry_status_t wait_on_stream(waiting_t *waiting)
     return status;
 }
 
-static ferry_status_t find_stream(waiting_t *waiting, ferry_stream_t stream)
+static ferry_status_t find_stream(waiting_t *waiting, ferry_stream_t stream, fy_device_t *hint)
 {
     fy_engine_t *engine = waiting->comm->engine;
-    fy_device_t *hint = NULL;
     fy_port_t *port;
     for (size_t i = 0; !hint && i < waiting->count; i++)
         hint = waiting->ops[i]->plan.memory.device;
     fy_unlock(engine);
     ferry_status_t status = fy_stream_resolve(stream, hint, &waiting->on);
-    if (status == FERRY_OK && waiting->on.capture)
-        status =
-            fy_fail(FERRY_ERR_UNSUPPORTED,
-                    "stream is being captured into a CUDA graph, which Ferry does not support");
     if (status == FERRY_OK && waiting->on.device)
         status = fy_port_get(engine, waiting->on.device, &port);
+    if (status == FERRY_OK && waiting->on.capture)
+        status = fy_graph_get(waiting->comm, &waiting->on, &waiting->graph);
     fy_lock(engine);
     return status;
 }
 
-static ferry_status_t wait_for_ops(waiting_t *waiting, ferry_stream_t stream)
+static ferry_status_t check_captures(const waiting_t *waiting)
+{
+    for (size_t i = 0; i < waiting->count; i++) {
+        const fy_op_t *op = waiting->ops[i];
+        if (op->graph != waiting->graph && op->peer != FERRY_NO_PEER)
+            return fy_fail(FERRY_ERR_INVALID, "a request and its stream wait must be captured into "
+                                              "the same CUDA graph, or neither be captured");
+    }
+    return FERRY_OK;
+}
+
+static ferry_status_t wait_for_ops(waiting_t *waiting)
 {
     ferry_comm_t *comm = waiting->comm;
-    ferry_status_t status = find_stream(waiting, stream);
+    ferry_status_t status = check_captures(waiting);
     if (status == FERRY_OK)
         status = fy_comm_check(comm);
     if (status != FERRY_OK)
@@ -201,7 +214,8 @@ ferry_status_t ferry_enqueue_wait(ferry_comm_t *comm, const ferry_request_t *req
         if (op)
             add(&waiting, op);
     }
-    return finish(&waiting, wait_for_ops(&waiting, stream));
+    status = find_stream(&waiting, stream, NULL);
+    return finish(&waiting, status == FERRY_OK ? wait_for_ops(&waiting) : status);
 }
 
 /* Counts, or adds if there is room, the operations that this stream has yet to wait for. */
@@ -219,6 +233,14 @@ static size_t gather(waiting_t *waiting, fy_list_t *list, ferry_stream_t stream)
     return found;
 }
 
+static size_t gather_all(waiting_t *waiting, ferry_stream_t stream)
+{
+    if (waiting->graph)
+        return gather(waiting, fy_graph_detached(waiting->graph), stream);
+    size_t failed = gather(waiting, &waiting->comm->unreported, stream);
+    return failed + gather(waiting, &waiting->comm->detached, stream);
+}
+
 /* The per-thread default streams share a handle, so a flush of one says nothing of the others. */
 static bool names_one_stream(ferry_stream_t stream)
 {
@@ -232,13 +254,14 @@ ferry_status_t ferry_enqueue_flush(ferry_comm_t *comm, ferry_stream_t stream)
         return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
     waiting_t waiting = {.comm = comm};
     fy_call_enter(comm, __func__);
-    ferry_status_t status = begin(&waiting, gather(&waiting, &comm->unreported, stream) +
-                                                gather(&waiting, &comm->detached, stream));
+    const fy_port_t *port = comm->engine->helper.ports;
+    ferry_status_t status = find_stream(&waiting, stream, port ? port->device : NULL);
+    if (status == FERRY_OK)
+        status = begin(&waiting, gather_all(&waiting, stream));
     if (status != FERRY_OK)
         return finish(&waiting, status);
-    gather(&waiting, &comm->unreported, stream);
-    gather(&waiting, &comm->detached, stream);
-    status = wait_for_ops(&waiting, stream);
+    gather_all(&waiting, stream);
+    status = wait_for_ops(&waiting);
     for (size_t i = 0; status == FERRY_OK && i < waiting.count; i++)
         waiting.ops[i]->flushed = names_one_stream(stream);
     return finish(&waiting, status);

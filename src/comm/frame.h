@@ -1,4 +1,4 @@
-/* What ranks say to each other. Every frame is one UCX active message: a header, then a payload. */
+/* What ranks say to each other. A frame is a header and a payload. */
 #ifndef FERRY_COMM_FRAME_H
 #define FERRY_COMM_FRAME_H
 
@@ -12,7 +12,7 @@ typedef enum {
     FY_ASK,      /* IPC: the sender could copy now */
     FY_YIELD,    /* IPC: it could not after all */
     FY_PUSHED,   /* IPC: it has copied */
-    FY_PIECE,    /* the payload belongs at `offset`; the only frame outside the sequence */
+    FY_PIECE,    /* the payload belongs at `offset`; it is outside the sequence */
     FY_SEAL,     /* every piece left the buffer while the send was still good */
 
     /* From a receiver to its sender. */
@@ -34,6 +34,7 @@ typedef enum {
     FY_EXPORT, /* `id` names the allocation of `bytes` that the fy_export_t payload describes */
     FY_FORGET, /* that allocation has been freed */
     FY_CUT,    /* the sender has given this pair up */
+    FY_WAKE,   /* through UCX and outside the sequence: there is something on the ring */
     FY_FRAME_TYPES
 } fy_frame_type_t;
 
@@ -41,7 +42,10 @@ enum {
     FY_FRAME_READY = 1,    /* FY_ENVELOPE: no FY_READY will follow */
     FY_FRAME_SEALED = 2,   /* FY_PIECE: no FY_SEAL will follow */
     FY_FRAME_UNMAPPED = 4, /* FY_ASK: the sender cannot map the place, so ask for pieces */
-    FY_FRAME_GPU = 8       /* FY_CLEAR: the pieces land in GPU memory, which only UCX may write */
+    FY_FRAME_GPU = 8,      /* FY_CLEAR: the pieces land in GPU memory, which only UCX may write */
+    FY_FRAME_BELL = 16,    /* FY_PULL, FY_READY: context, offset and bytes name a bell */
+    FY_FRAME_SLEEPER = 32, /* a thread sleeps on that bell */
+    FY_FRAME_MAP = 64      /* FY_EXPORT: map it now */
 };
 
 typedef struct {
@@ -73,7 +77,8 @@ typedef struct {
 } fy_export_t;
 
 enum {
-    FY_EAGER_MAX = 64 << 10
+    FY_EAGER_MAX = 64 << 10,
+    FY_RING_PIECE = 32 << 10
 };
 
 static inline size_t fy_frame_bytes(const fy_frame_t *frame)

@@ -1,6 +1,7 @@
 #include "comm/gate.h"
 
 #include "comm/comm.h"
+#include "comm/graph.h"
 #include "device/flag.h"
 
 #include <stdlib.h>
@@ -32,15 +33,19 @@ static void release(fy_gate_t *gate, bool reached)
         fy_block_t *block = op->plan.staged ? op->plan.staging : op->plan.stand_in;
         if (op->plan.preload) {
             fy_op_touch(op, -1);
-            block->users += !reached; /* the copy may yet run, so the block is lost */
+            block->users +=
+                !reached && !gate->stop; /* the copy may yet run, so the block is lost */
         }
         fy_op_drop(op);
     }
-    if (!reached) {
-        cell->owed = &cell->desk->arrived;
+    if (gate->stop) {
+        fy_flag_write(&cell->desk->arrived, cell->issued);
+        fy_stop_passed(gate->stop);
+    } else {
+        cell->owed = reached ? NULL : &cell->desk->arrived;
         cell->owed_value = cell->issued;
+        fy_cell_give(cell);
     }
-    fy_cell_give(cell);
     free(gate);
 }
 
@@ -105,9 +110,24 @@ void fy_gate_open(fy_gate_t *gate)
 {
     fy_cell_t *cell = gate->watch.cell;
     gate->base = cell->issued;
-    cell->issued += gate->marks;
+    cell->issued += gate->stop ? 0 : gate->marks;
     fy_watch_add(&gate->engine->watches, &gate->watch,
                  (fy_mark_t){.flag = &cell->desk->arrived, .value = gate->base + 1}, false);
+}
+
+fy_watch_t *fy_gate_replay(const fy_gate_t *model, fy_stop_t *stop)
+{
+    fy_gate_t *gate = malloc(sizeof *gate + model->count * sizeof(fy_op_t *));
+    if (!gate)
+        return NULL;
+    *gate = *model;
+    gate->stop = stop;
+    gate->count = 0;
+    gate->marks = 1;
+    for (size_t i = 0; i < model->count; i++)
+        fy_gate_add(gate, model->ops[i]->replica);
+    fy_gate_open(gate);
+    return &gate->watch;
 }
 
 static fy_job_t job_for(const fy_plan_t *plan, size_t start, size_t end)

@@ -10,6 +10,7 @@ typedef struct fy_gate {
     fy_watch_t watch;
     struct fy_gate *next;
     fy_engine_t *engine;
+    fy_stop_t *stop; /* set in a replay */
     void *stream;
     uint32_t base;  /* the flag counts up from here */
     unsigned marks; /* one, or one for each chunk of a large staged send */
@@ -31,6 +32,9 @@ void fy_gate_add(fy_gate_t *gate, fy_op_t *op);
 
 /* Starts to watch it. From here on it frees itself, once the stream has passed it. */
 void fy_gate_open(fy_gate_t *gate);
+
+/* Opens a copy of a model, for the replicas of its operations. NULL without memory. */
+fy_watch_t *fy_gate_replay(const fy_gate_t *model, fy_stop_t *stop);
 
 /* With the engine unlocked. After a failure, the gate is the caller's to discard. */
 ferry_status_t fy_gate_enqueue(const fy_gate_t *gate);

@@ -110,8 +110,12 @@ static void advance_send(fy_op_t *op)
     if (!is_in_place(op) || op->ipc.pushed)
         return;
     if (!op->ipc.announced) {
+        fy_frame_t ready = {.type = FY_READY, .id = op->id};
         op->ipc.announced = true;
-        fy_link_tell(op->link, FY_READY, op->id);
+        fy_bell_ring(op->link, op->ipc.bell);
+        if (op->copy.copier)
+            fy_station_offer_bell(op->copy.copier, &ready);
+        fy_link_send(op->link, &ready, NULL, 0, 0);
     }
     if (op->ipc.granted) {
         push_or_yield(op);
@@ -130,8 +134,11 @@ void fy_ipc_claim(fy_op_t *op)
 {
     if (op->plan.sends || !op->by_ipc || op->ipc.pulled || op->ipc.pushed)
         return;
+    fy_frame_t pull = {.type = FY_PULL, .id = op->message->id};
     op->ipc.pulled = true;
-    fy_link_tell(op->link, FY_PULL, op->message->id);
+    if (!op->message->ready)
+        fy_station_prime(op->copy.copier, &pull);
+    fy_link_send(op->link, &pull, NULL, 0, 0);
 }
 
 static void offer(fy_op_t *op)
@@ -173,6 +180,7 @@ static void advance_receive(fy_op_t *op)
     }
     if (op->copy.done == op->length) {
         op->delivered = true;
+        fy_bell_ring(op->link, op->ipc.bell);
         fy_link_send(op->link,
                      &(fy_frame_t){.type = FY_DONE, .route = op->route, .id = op->message->id},
                      NULL, 0, 0);

@@ -4,7 +4,6 @@
 #include "comm/comm.h"
 #include "comm/parcel.h"
 #include "comm/share.h"
-#include "comm/wire.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -12,29 +11,8 @@
 #include <string.h>
 
 #define PING_AFTER FY_SECOND
-#define WRITE_OFF_AFTER (500 * FY_MS)
-
-/* A frame that could not leave at once, or that came before its turn. */
-typedef struct {
-    fy_parcel_t parcel;
-    uint64_t notify;
-    fy_frame_t frame;
-    char payload[];
-} packet_t;
-
-static packet_t *make_packet(fy_link_t *link, const fy_frame_t *frame, const void *payload,
-                             size_t bytes)
-{
-    packet_t *packet = malloc(sizeof *packet + bytes);
-    if (!packet) {
-        fy_link_doom(link, FERRY_ERR_NOMEM, "out of host memory for a message");
-        return NULL;
-    }
-    *packet = (packet_t){.frame = *frame};
-    if (bytes)
-        memcpy(packet->payload, payload, bytes);
-    return packet;
-}
+#define CLOSE_AFTER (200 * FY_MS)
+#define WRITE_OFF_AFTER (600 * FY_MS)
 
 static void doom_ended(fy_link_t *link)
 {
@@ -42,7 +20,7 @@ static void doom_ended(fy_link_t *link)
                  link->pid, link->host);
 }
 
-static void doom_broken(fy_link_t *link, ferry_status_t status, const char *cause)
+void fy_link_break(fy_link_t *link, ferry_status_t status, const char *cause)
 {
     if (link->board && !fy_board_alive(link->board))
         doom_ended(link);
@@ -57,7 +35,17 @@ static void doom_broken(fy_link_t *link, ferry_status_t status, const char *caus
 
 static void on_endpoint_error(fy_endpoint_t *endpoint, const char *cause)
 {
-    doom_broken(FY_OWNER(endpoint, fy_link_t, endpoint), FERRY_ERR_PEER, cause);
+    fy_link_break(FY_OWNER(endpoint, fy_link_t, endpoint), FERRY_ERR_PEER, cause);
+}
+
+static fy_medium_t medium_of(const fy_endpoint_t *endpoint)
+{
+    char names[128];
+    fy_text_t text = fy_text(names, sizeof names);
+    fy_endpoint_transports(endpoint, &text);
+    if (!strncmp(names, "sysv", 4) || !strncmp(names, "posix", 5) || !strncmp(names, "xpmem", 5))
+        return FY_MEDIUM_SHARED_MEMORY;
+    return strncmp(names, "tcp", 3) ? FY_MEDIUM_OTHER : FY_MEDIUM_TCP;
 }
 
 void fy_link_open(fy_link_t *link)
@@ -78,117 +66,13 @@ void fy_link_open(fy_link_t *link)
     link->endpoint.on_error = on_endpoint_error;
     ferry_status_t status = fy_endpoint_open(engine->worker, link->address, &link->endpoint);
     if (status != FERRY_OK)
-        doom_broken(link, status == FERRY_ERR_NOMEM ? status : FERRY_ERR_PEER, ferry_last_error());
+        fy_link_break(link, status == FERRY_ERR_NOMEM ? status : FERRY_ERR_PEER,
+                      ferry_last_error());
     engine->unarmed = true;
-}
-
-static void on_packet_sent(fy_parcel_t *parcel, const char *failure)
-{
-    const packet_t *packet = FY_OWNER(parcel, packet_t, parcel);
-    fy_engine_t *engine = parcel->link->engine;
-    fy_op_t *op = packet->notify ? fy_op_find(engine, packet->notify) : NULL;
-    if (failure) {
-        doom_broken(parcel->link, FERRY_ERR_PEER, failure);
-    } else if (op) {
-        op->delivered = true;
-        fy_op_poke(op);
-    }
-    if (--parcel->link->packets == 0)
-        fy_progress_notify(engine);
-}
-
-static fy_outcome_t send_copy(fy_link_t *link, const fy_frame_t *frame, const void *payload,
-                              size_t bytes, uint64_t notify)
-{
-    packet_t *packet = make_packet(link, frame, payload, bytes);
-    if (!packet)
-        return FY_BUSY;
-    packet->notify = notify;
-    link->packets++;
-    fy_parcel_begin(&packet->parcel, link, on_packet_sent);
-    fy_outcome_t outcome =
-        fy_endpoint_send(&link->endpoint, &packet->frame, fy_frame_bytes(frame), packet->payload,
-                         bytes, FY_SEND_EAGER, &packet->parcel.completion);
-    link->engine->unarmed |= outcome == FY_STARTED;
-    fy_parcel_follow(&packet->parcel, outcome);
-    return outcome;
-}
-
-static fy_outcome_t send_frame(fy_link_t *link, fy_frame_t *frame, const void *payload,
-                               size_t bytes, uint64_t notify)
-{
-    frame->from = (uint32_t)link->engine->rank;
-    frame->sequence = link->frames_sent++;
-    fy_outcome_t outcome = fy_endpoint_send(&link->endpoint, frame, fy_frame_bytes(frame), payload,
-                                            bytes, FY_SEND_EAGER, NULL);
-    return outcome == FY_BUSY ? send_copy(link, frame, payload, bytes, notify) : outcome;
-}
-
-bool fy_link_send(fy_link_t *link, fy_frame_t *frame, const void *payload, size_t bytes,
-                  uint64_t notify)
-{
-    fy_link_open(link);
-    if (link->status != FERRY_OK)
-        return false;
-    fy_outcome_t outcome = send_frame(link, frame, payload, bytes, notify);
-    if (outcome == FY_BROKEN)
-        doom_broken(link, FERRY_ERR_PEER, ferry_last_error());
-    return outcome == FY_FINISHED;
-}
-
-void fy_link_tell(fy_link_t *link, fy_frame_type_t type, uint64_t id)
-{
-    fy_link_send(link, &(fy_frame_t){.type = (uint8_t)type, .id = id}, NULL, 0, 0);
-}
-
-static packet_t *next_early(fy_link_t *link)
-{
-    FY_EACH (node, &link->early) {
-        packet_t *packet = FY_OWNER(node, packet_t, parcel.node);
-        if (packet->frame.sequence == link->frames_taken) {
-            fy_list_remove(node);
-            return packet;
-        }
-    }
-    return NULL;
-}
-
-/* UCX may spread a long message over several lanes, where a short one can overtake it. */
-static void take_in_order(fy_link_t *link, const fy_frame_t *frame, const fy_arrival_t *arrival)
-{
-    if (frame->sequence != link->frames_taken) {
-        packet_t *packet = make_packet(link, frame, arrival->data, arrival->bytes);
-        if (packet)
-            fy_list_append(&link->early, &packet->parcel.node);
-        return;
-    }
-    link->frames_taken++;
-    fy_dispatch(link, frame, arrival->data);
-    for (packet_t *packet; (packet = next_early(link));) {
-        link->frames_taken++;
-        fy_dispatch(link, &packet->frame, packet->payload);
-        free(packet);
-    }
-}
-
-void fy_link_receive(void *context, const fy_arrival_t *arrival)
-{
-    fy_engine_t *engine = context;
-    fy_frame_t frame;
-    if (!fy_frame_parse(arrival->header, arrival->header_bytes, arrival->bytes, engine->size,
-                        &frame) ||
-        (arrival->rendezvous && frame.type != FY_PIECE)) {
-        fy_warn_once("a malformed message has arrived and was dropped");
-        return;
-    }
-    fy_link_t *link = &engine->links[frame.from];
-    if (link->cut)
-        return;
-    link->heard = true;
-    if (frame.type == FY_PIECE)
-        fy_wire_take_piece(link, &frame, arrival);
-    else
-        take_in_order(link, &frame, arrival);
+    link->medium = medium_of(&link->endpoint);
+    if (link->medium == FY_MEDIUM_SHARED_MEMORY && link->board && engine->settings.rings)
+        link->ring = fy_board_claim_ring(link->board, engine->size);
+    engine->links_on_ucx += !link->ring.ring;
 }
 
 void fy_link_doom(fy_link_t *link, ferry_status_t status, const char *format, ...)
@@ -211,32 +95,40 @@ const char *fy_link_why(const fy_link_t *link)
     return link->why ? link->why : ferry_status_string(link->status);
 }
 
-void fy_link_close(fy_link_t *link)
+static void let_go(fy_link_t *link)
 {
+    fy_channel_close(link, link->status != FERRY_OK && link->status != FERRY_ERR_PEER);
     link->cut = true;
-    fy_list_remove(&link->opened_node);
     fy_list_remove(&link->doomed_node);
-    fy_endpoint_close(&link->endpoint);
     fy_share_drop_link(link);
-    for (fy_list_t *node; (node = fy_list_pop(&link->early));)
-        free(FY_OWNER(node, packet_t, parcel.node));
+    fy_bells_close(link);
     fy_board_close(link->board);
     link->board = NULL;
 }
 
+void fy_link_close(fy_link_t *link)
+{
+    if (!link->cut)
+        let_go(link);
+    fy_list_remove(&link->opened_node);
+    fy_endpoint_close(&link->endpoint);
+}
+
+/* The endpoint stays a little longer: closing one that UCX 1.13 is still wiring up aborts the peer.
+ */
 void fy_link_cut(fy_link_t *link)
 {
     fy_log(FERRY_LOG_INFO, "rank %d has lost rank %d: %s", link->engine->rank, link->rank,
            fy_link_why(link));
-    if (link->endpoint.handle && link->status != FERRY_ERR_PEER)
-        send_frame(link, &(fy_frame_t){.type = FY_CUT}, NULL, 0, 0);
     FY_EACH (node, &link->engine->comms) {
         ferry_comm_t *comm = FY_OWNER(node, ferry_comm_t, node);
         if (comm->rank_of[link->rank] >= 0)
             fy_member_lose(comm, comm->rank_of[link->rank], link->status, fy_link_why(link));
     }
-    fy_link_close(link);
-    fy_list_append(&link->engine->opened, &link->opened_node); /* until its parcels are settled */
+    let_go(link);
+    if (!link->opened)
+        fy_list_append(&link->engine->opened, &link->opened_node);
+    link->opened = true;
     link->silence = 0;
     fy_progress_notify(link->engine);
 }
@@ -263,19 +155,21 @@ static void listen_for(fy_link_t *link, int64_t elapsed)
         fy_link_ping(link);
 }
 
-static void await_parcels(fy_link_t *link, int64_t elapsed)
+static void wind_down(fy_link_t *link, int64_t elapsed)
 {
     link->silence += elapsed;
-    if (link->silence >= WRITE_OFF_AFTER)
-        fy_parcels_write_off(link);
-    if (fy_list_empty(&link->parcels))
-        fy_list_remove(&link->opened_node);
+    if (link->silence >= CLOSE_AFTER)
+        fy_endpoint_close(&link->endpoint);
+    if (link->silence < WRITE_OFF_AFTER)
+        return;
+    fy_parcels_write_off(link);
+    fy_list_remove(&link->opened_node);
 }
 
 void fy_link_check(fy_link_t *link, int64_t elapsed)
 {
     if (link->cut)
-        await_parcels(link, elapsed);
+        wind_down(link, elapsed);
     if (link->rank == link->engine->rank || link->status != FERRY_OK)
         return;
     if (!link->board)
@@ -284,19 +178,4 @@ void fy_link_check(fy_link_t *link, int64_t elapsed)
         doom_ended(link);
     else if (link->board->cut[link->engine->rank])
         fy_dispatch(link, &(fy_frame_t){.type = FY_CUT}, NULL);
-}
-
-fy_medium_t fy_link_medium(fy_link_t *link)
-{
-    if (!link->medium) {
-        char names[128];
-        fy_text_t text = fy_text(names, sizeof names);
-        fy_endpoint_transports(&link->endpoint, &text);
-        link->medium = FY_MEDIUM_OTHER;
-        if (!strncmp(names, "tcp", 3))
-            link->medium = FY_MEDIUM_TCP;
-        else if (!strncmp(names, "sysv", 4) || !strncmp(names, "posix", 5))
-            link->medium = FY_MEDIUM_SHARED_MEMORY;
-    }
-    return link->medium;
 }

@@ -24,6 +24,11 @@ static void free_message(fy_message_t *message)
     free(message);
 }
 
+static uint64_t key_of(int64_t tag)
+{
+    return (uint64_t)FY_MAX(tag, FY_SIGNATURE_TAGS);
+}
+
 static void unlist(ferry_comm_t *comm, fy_message_t *message)
 {
     fy_table_remove(&comm->unexpected, &message->by_peer);
@@ -50,7 +55,7 @@ static void unpost(fy_op_t *op)
 
 static void consider(const ferry_comm_t *comm, int peer, int64_t tag, fy_op_t **earliest)
 {
-    fy_entry_t *entry = fy_table_find(&comm->posted, (uint64_t)peer, (uint64_t)tag);
+    fy_entry_t *entry = fy_table_find(&comm->posted, (uint64_t)peer, key_of(tag));
     fy_op_t *op = entry ? FY_OWNER(entry, fy_op_t, posted) : NULL;
     if (op && (!*earliest || op->order < (*earliest)->order))
         *earliest = op;
@@ -69,8 +74,10 @@ static fy_op_t *find_receive(const ferry_comm_t *comm, int peer, int64_t tag)
     return earliest;
 }
 
-static bool fits(const fy_op_t *op, size_t bytes)
+static bool fits(const fy_op_t *op, int64_t tag, size_t bytes)
 {
+    if (tag <= FY_SIGNATURE_TAGS && tag != op->plan.tag)
+        return false;
     return op->plan.exact ? bytes == op->plan.bytes : bytes <= op->plan.bytes;
 }
 
@@ -92,7 +99,7 @@ static void bind(fy_op_t *op, fy_message_t *message)
     op->by_ipc = message->route == FERRY_ROUTE_IPC;
     op->message = message;
     message->op = op;
-    if (!fits(op, message->bytes)) {
+    if (!fits(op, message->tag, message->bytes)) {
         op->outcome = FERRY_ERR_SIZE;
         op->delivered = true;
         if (message->id)
@@ -148,7 +155,8 @@ void fy_match_arrival(fy_link_t *link, const fy_frame_t *frame, const void *payl
         turn_away(link, frame);
         return;
     }
-    if (op && frame->type == FY_EAGER && op->ready && !op->plan.port && fits(op, frame->bytes)) {
+    if (op && frame->type == FY_EAGER && op->ready && !op->plan.port &&
+        fits(op, frame->tag, frame->bytes)) {
         meet(op, link, peer, frame->tag, frame->bytes, frame->route);
         if (frame->bytes)
             memcpy(op->plan.buffer, payload, frame->bytes);
@@ -161,7 +169,7 @@ void fy_match_arrival(fy_link_t *link, const fy_frame_t *frame, const void *payl
     if (message && op) {
         bind(op, message);
     } else if (message) {
-        uint64_t tag = (uint64_t)message->tag;
+        uint64_t tag = key_of(message->tag);
         fy_table_add(&comm->unexpected, &message->by_peer, (uint64_t)peer, tag);
         fy_table_add(&comm->unexpected, &message->by_any, (uint64_t)FERRY_ANY_PEER, tag);
         fy_list_append(&comm->arrivals, &message->node);
@@ -181,7 +189,7 @@ fy_message_t *fy_match_peek(const ferry_comm_t *comm, int peer, int64_t tag)
         }
         return NULL;
     }
-    fy_entry_t *entry = fy_table_find(&comm->unexpected, (uint64_t)peer, (uint64_t)tag);
+    fy_entry_t *entry = fy_table_find(&comm->unexpected, (uint64_t)peer, key_of(tag));
     if (!entry)
         return NULL;
     return peer == FERRY_ANY_PEER ? FY_OWNER(entry, fy_message_t, by_any)
@@ -204,7 +212,7 @@ void fy_match_post(fy_op_t *op)
         fy_op_end(op, status, why);
         return;
     }
-    fy_table_add(&comm->posted, &op->posted, (uint64_t)op->peer, (uint64_t)op->tag);
+    fy_table_add(&comm->posted, &op->posted, (uint64_t)op->peer, key_of(op->tag));
     comm->any_tags += op->tag == FERRY_ANY_TAG;
     if (op->peer == FERRY_ANY_PEER)
         fy_comm_count_wildcard(comm, 1);

@@ -6,6 +6,10 @@
 #include "comm/link.h"
 #include "comm/op.h"
 
+/* Tags from here down are signatures. They all match each other, in order, and a receive whose
+ * message has another signature fails as if the size were wrong. */
+#define FY_SIGNATURE_TAGS INT64_C(-4)
+
 struct fy_message {
     fy_entry_t by_peer, by_any; /* while unexpected */
     fy_list_t node;             /* likewise */

@@ -153,7 +153,7 @@ ferry_status_t ferry_peer_info(ferry_comm_t *comm, int peer, ferry_peer_info_t *
     fy_lock(comm->engine);
     fy_endpoint_transports(&link->endpoint, &transports);
     found.status = member->status;
-    found.connected = link->endpoint.handle != NULL;
+    found.connected = link->endpoint.handle && !link->cut;
     found.messages_received = member->traffic[0].messages;
     found.bytes_received = member->traffic[0].bytes;
     found.messages_sent = member->traffic[1].messages;

@@ -3,10 +3,11 @@
 #include "base/log.h"
 #include "comm/comm.h"
 #include "comm/copy.h"
+#include "comm/graph.h"
 #include "comm/ipc.h"
 #include "comm/match.h"
 #include "comm/report.h"
-#include "comm/station.h"
+#include "comm/start.h"
 #include "comm/wire.h"
 
 #include <string.h>
@@ -56,15 +57,6 @@ void fy_op_advance(fy_op_t *op)
     fy_op_drop(op);
 }
 
-static void count_success(const fy_op_t *op)
-{
-    if (op->peer < 0 || op->tag < 0)
-        return;
-    fy_traffic_t *traffic = &op->comm->members[op->peer].traffic[op->plan.sends];
-    traffic->messages++;
-    traffic->bytes += op->length;
-}
-
 /* The stream goes on with bad data, so nothing more may leave through this communicator. */
 static void spread_failure(fy_op_t *op)
 {
@@ -102,10 +94,10 @@ void fy_op_end(fy_op_t *op, ferry_status_t status, const char *why)
         return;
     op->status = status;
     op->why = why;
-    if (status == FERRY_OK)
-        count_success(op);
-    else
+    if (status != FERRY_OK)
         spread_failure(op);
+    else if (op->peer >= 0)
+        fy_member_count(&op->comm->members[op->peer], op->plan.sends, op->tag, op->length);
     if (op->link)
         op->link->pending--;
     if (op->copy.runner)
@@ -119,6 +111,8 @@ void fy_op_end(fy_op_t *op, ferry_status_t status, const char *why)
     fy_list_remove(&op->poked_node);
     fy_list_remove(&op->deadline_node);
     fy_list_remove(&op->lender_node);
+    fy_list_remove(&op->stalled_node);
+    fy_table_remove(&op->comm->claims, &op->claim);
     if (op->owner == FY_OWNED_BY_FLUSH)
         settle_with_flush(op);
     poke_stations(op);
@@ -137,7 +131,8 @@ void fy_op_detach(fy_op_t *op)
     op->owner = FY_OWNED_BY_FLUSH;
     op->flush_order = ++op->comm->detachments;
     if (op->status == FERRY_PENDING) {
-        fy_list_append(&op->comm->detached, &op->flush_node);
+        fy_list_append(op->graph ? fy_graph_detached(op->graph) : &op->comm->detached,
+                       &op->flush_node);
         return;
     }
     settle_with_flush(op);
@@ -159,7 +154,12 @@ void fy_op_set_ready(fy_op_t *op)
     if (op->plan.sends && !op->plan.preload)
         op->loaded = op->length;
     start_deadline(op);
-    fy_op_poke(op);
+    if (fy_list_linked(&op->claim.node)) {
+        fy_table_remove(&op->comm->claims, &op->claim);
+        fy_op_start(op);
+    }
+    if (op->plan.sends || op->matched)
+        fy_op_poke(op);
 }
 
 void fy_op_set_link(fy_op_t *op, fy_link_t *link)
@@ -188,7 +188,7 @@ void fy_op_stream_waits(fy_op_t *op)
 void fy_op_touch(fy_op_t *op, int change)
 {
     op->touching += (unsigned)change;
-    if (!op->comm)
+    if (!op->comm || op->graph)
         return;
     op->comm->touching += (size_t)change;
     if (!op->touching && op->comm->closing)

@@ -6,7 +6,7 @@
 #define FERRY_COMM_OP_H
 
 #include "base/table.h"
-#include "comm/frame.h"
+#include "comm/bell.h"
 #include "comm/plan.h"
 
 typedef enum {
@@ -80,6 +80,7 @@ struct fy_op {
         fy_place_t place;
         fy_import_t *import;
         char *mapped;
+        fy_bell_t bell;
     } ipc;
     struct {
         bool cleared, sealed, gpu_at_peer;
@@ -90,9 +91,13 @@ struct fy_op {
     } wire;
     fy_copy_t copy;
 
+    fy_graph_t *graph; /* set in a model, which never starts or ends */
+    fy_op_t *replica;  /* a model's, while a replay is being posted */
+
     fy_entry_t posted;
-    fy_list_t node; /* among the communicator's pending operations, or the free ones */
-    fy_list_t poked_node, sleep_node, deadline_node, flush_node, lender_node;
+    fy_entry_t claim; /* of a model, or of an operation that is deferred for one */
+    fy_list_t node;   /* among the communicator's pending operations, or the free ones */
+    fy_list_t poked_node, sleep_node, deadline_node, flush_node, lender_node, stalled_node;
     fy_list_t seats;
     fy_errand_t provision;
     fy_plan_t plan;

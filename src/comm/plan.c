@@ -25,7 +25,13 @@ ferry_status_t fy_check_address(const ferry_comm_t *comm, int peer, int64_t tag,
     return FERRY_OK;
 }
 
-static ferry_status_t locate(fy_plan_t *plan, fy_device_t *hint)
+static bool lies_in(const char *pointer, const fy_memory_t *memory)
+{
+    return memory->exportable && (uintptr_t)pointer - (uintptr_t)memory->base < memory->bytes;
+}
+
+/* The buffers of a batch often lie in the allocation of an earlier one, `known`. */
+static ferry_status_t locate(fy_plan_t *plan, fy_device_t *hint, const fy_memory_t *known)
 {
     const fy_memory_t *memory = &plan->memory;
     const char *size_name = plan->sends ? "bytes" : "bytes (the capacity)";
@@ -37,7 +43,11 @@ static ferry_status_t locate(fy_plan_t *plan, fy_device_t *hint)
     if (plan->bytes > PTRDIFF_MAX || start + plan->bytes < start)
         return fy_fail(FERRY_ERR_INVALID, "%zu %s overflow the address space", plan->bytes,
                        size_name);
-    ferry_status_t status = fy_memory_classify(plan->buffer, hint, &plan->memory);
+    ferry_status_t status = FERRY_OK;
+    if (known && lies_in(plan->buffer, known))
+        plan->memory = *known;
+    else
+        status = fy_memory_classify(plan->buffer, hint, &plan->memory);
     /* Mapped ranges may lie side by side, so only a plain allocation has a known end. */
     if (status == FERRY_OK && memory->exportable &&
         start + plan->bytes > (uintptr_t)memory->base + memory->bytes)
@@ -55,16 +65,16 @@ ferry_status_t fy_plan_locate(fy_plan_t *plans, size_t count, ferry_stream_t str
     fy_device_t *hint = resolved == FERRY_OK ? on->device : NULL;
     for (size_t i = 0; i < count; i++) {
         memset(&plans[i].ipc, 0, offsetof(fy_plan_t, handle) - offsetof(fy_plan_t, ipc));
-        ferry_status_t status = locate(&plans[i], hint);
+        const fy_memory_t *known = i ? &plans[i - 1].memory : NULL;
+        if (i > 1 && !lies_in(plans[i].buffer, known))
+            known = &plans[i - 2].memory;
+        ferry_status_t status = locate(&plans[i], hint, known);
         if (status != FERRY_OK)
-            return status;
+            return count > 1 ? fy_fail(status, "ops[%zu]: %s", i, ferry_last_error()) : status;
         hint = hint ? hint : plans[i].memory.device;
     }
     if (resolved != FERRY_OK)
         resolved = fy_stream_resolve(stream, hint, on);
-    if (resolved == FERRY_OK && on->capture)
-        return fy_fail(FERRY_ERR_UNSUPPORTED,
-                       "stream is being captured into a CUDA graph, which Ferry does not support");
     return resolved;
 }
 

@@ -1,11 +1,10 @@
 #include "comm/post.h"
 
 #include "comm/comm.h"
-#include "comm/gate.h"
+#include "comm/graph.h"
 #include "comm/match.h"
 #include "comm/report.h"
-#include "comm/share.h"
-#include "comm/station.h"
+#include "comm/start.h"
 #include "comm/wait.h"
 
 /* Everything is reserved first and started under one lock. The stream gets its work last, because
@@ -20,6 +19,7 @@ typedef struct {
     bool host_stands_in;   /* the host waits where the stream was to */
     fy_gate_t *shared;     /* for the operations that need no gate of their own */
     fy_gate_t *own, **end; /* the others' gates, in order */
+    fy_graph_t *graph;     /* if the stream is being captured */
     fy_station_t *station;
     fy_itinerary_t itinerary;
 } post_t;
@@ -61,6 +61,13 @@ static ferry_status_t prepare_stream(post_t *post, fy_form_t form)
         return FERRY_OK;
     ferry_status_t status = fy_port_get(engine, device, &port);
     if (status != FERRY_OK)
+        return status;
+    if (post->on.capture && form == FY_HOST_WAITS)
+        return fy_fail(FERRY_ERR_UNSUPPORTED,
+                       "stream is being captured into a CUDA graph, for which the host cannot "
+                       "wait; use ferry_enqueue_send and ferry_enqueue_recv");
+    if (post->on.capture &&
+        (status = fy_graph_get(post->comm, &post->on, &post->graph)) != FERRY_OK)
         return status;
     if (form == FY_STREAM_WAITS) {
         post->host_stands_in = fy_host_must_wait(engine, device);
@@ -117,41 +124,9 @@ static ferry_status_t admit(post_t *post)
         return fy_fail(FERRY_ERR_ABORTED, "the communicator is being destroyed");
     for (size_t i = 0; status == FERRY_OK && i < post->count; i++)
         status = check_peer(comm, &post->plans[i]);
+    if (status == FERRY_OK && post->graph)
+        status = fy_graph_reserve(post->graph, post->count + 2);
     return status == FERRY_OK ? fy_op_reserve(comm->engine, post->count) : status;
-}
-
-static bool may_be_eager(const fy_op_t *op)
-{
-    const fy_settings_t *settings = &op->engine->settings;
-    return op->ready && !op->plan.port && op->length <= settings->eager_limit &&
-           !settings->sync_sends && op->link->credit >= fy_eager_cost(op->length);
-}
-
-static void send_envelope(fy_op_t *op)
-{
-    const fy_plan_t *plan = &op->plan;
-    fy_frame_t frame = {
-        .type = FY_ENVELOPE,
-        .route = (uint8_t)plan->route,
-        .context = op->comm->members[op->peer].context,
-        .tag = op->tag,
-        .id = op->id,
-        .bytes = op->length,
-    };
-    op->route = plan->route;
-    op->by_ipc = plan->ipc;
-    if (may_be_eager(op)) {
-        frame.type = FY_EAGER;
-        op->link->credit -= fy_eager_cost(op->length);
-        op->delivered = fy_link_send(op->link, &frame, plan->buffer, op->length, op->id);
-    } else if (plan->ipc) {
-        fy_place_t place = fy_share_expose(op);
-        op->ipc.announced = op->loaded == op->length;
-        frame.flags = op->ipc.announced ? FY_FRAME_READY : 0;
-        fy_link_send(op->link, &frame, &place, sizeof place, 0);
-    } else {
-        fy_link_send(op->link, &frame, NULL, 0, 0);
-    }
 }
 
 static fy_op_t *start(post_t *post, const fy_plan_t *plan, fy_gate_t **own)
@@ -164,6 +139,8 @@ static fy_op_t *start(post_t *post, const fy_plan_t *plan, fy_gate_t **own)
         fy_op_end(op, FERRY_OK, NULL);
         return op;
     }
+    if (post->graph)
+        fy_graph_add_op(post->graph, op);
     gating_t gating = gating_of(post, plan);
     if (gating != NO_GATE)
         fy_gate_add(gating == SHARED_GATE ? post->shared : *own, op);
@@ -174,15 +151,23 @@ static fy_op_t *start(post_t *post, const fy_plan_t *plan, fy_gate_t **own)
     if (plan->route == FERRY_ROUTE_DIRECT && plan->port && plan->memory.device->ops->enter &&
         !comm->engine->direct_gpu)
         comm->engine->direct_gpu = plan->memory.device;
-    if (plan->peer >= 0) {
-        fy_member_contact(comm, plan->peer);
-        fy_op_set_link(op, comm->members[plan->peer].link);
-    }
-    if (plan->sends)
-        send_envelope(op);
-    else
-        fy_match_post(op);
+    if (!post->graph && !fy_graphs_defer(op))
+        fy_op_start(op);
     return op;
+}
+
+/* If nobody will ask about it, and it leaves at once. */
+static bool needs_no_op(const fy_plan_t *plan, const fy_stream_t *on)
+{
+    return plan->sends && !on->device && !plan->memory.device && plan->peer >= 0;
+}
+
+static void open_gate(post_t *post, fy_gate_t *gate)
+{
+    if (post->graph)
+        fy_graph_add_gate(post->graph, gate);
+    else
+        fy_gate_open(gate);
 }
 
 /* Returns the last operation. It has a handle, unless the flush has it. */
@@ -191,6 +176,9 @@ static fy_op_t *commit(post_t *post, fy_form_t form, ferry_request_t *requests)
     fy_gate_t *own = post->own;
     fy_op_t *op = NULL;
     for (size_t i = 0; i < post->count; i++) {
+        if (!requests && form == FY_POST_ONLY && needs_no_op(&post->plans[i], &post->on) &&
+            fy_send_at_once(post->comm, &post->plans[i]))
+            continue;
         op = start(post, &post->plans[i], &own);
         if (requests)
             requests[i].id = op->id;
@@ -198,15 +186,16 @@ static fy_op_t *commit(post_t *post, fy_form_t form, ferry_request_t *requests)
             fy_op_detach(op);
     }
     if (post->shared)
-        fy_gate_open(post->shared);
+        open_gate(post, post->shared);
     for (fy_gate_t *gate = post->own; gate; gate = gate->next)
-        fy_gate_open(gate);
+        open_gate(post, gate);
     if (op && (post->fused || post->host_stands_in))
         fy_op_stream_waits(op);
     if (op && post->fused) {
         op->fused = op->flushed = true;
         fy_station_add(post->station, op, fy_station_steps_for(op, post->on.device));
-        post->itinerary = fy_station_open(post->station);
+        post->itinerary = post->graph ? fy_graph_add_station(post->graph, post->station)
+                                      : fy_station_open(post->station);
         fy_op_detach(op);
     } else if (op && form != FY_POST_ONLY) {
         fy_op_host_waits(op, true);
@@ -225,6 +214,8 @@ static ferry_status_t enqueue_gate(post_t *post, fy_gate_t *gate, ferry_status_t
     fy_comm_fail(post->comm, status, "a post could not be enqueued: %s", ferry_last_error());
     fy_progress_settle(engine);
     fy_unlock(engine);
+    if (post->graph)
+        return status;
     /* Some of its copies may be on the stream. */
     fy_device_t *device = gate->watch.cell->device;
     device->ops->synchronize(device, gate->stream);
@@ -268,7 +259,7 @@ static ferry_status_t run(post_t *post, fy_form_t form, ferry_request_t *request
         return status;
     }
     fy_op_t *op = commit(post, form, requests);
-    uint64_t id = op->id;
+    uint64_t id = op ? op->id : 0;
     bool host_waits = form != FY_POST_ONLY && !post->fused;
     fy_progress_settle(engine);
     if (post->fused)
@@ -285,20 +276,35 @@ static ferry_status_t run(post_t *post, fy_form_t form, ferry_request_t *request
             return status;
         fy_lock(engine);
     }
-    if (host_waits)
+    if (host_waits && op)
         status = fy_wait_for(op, got);
     fy_unlock(engine);
     return status;
 }
 
+static bool take_short_cut(ferry_comm_t *comm, fy_plan_t *plan, const fy_stream_t *on)
+{
+    fy_engine_t *engine = comm->engine;
+    if (!needs_no_op(plan, on) || fy_plan_route(comm, plan, on, false) != FERRY_OK)
+        return false;
+    fy_lock(engine);
+    bool sent = fy_send_at_once(comm, plan);
+    if (engine->unarmed)
+        fy_progress_hand_over(engine);
+    fy_unlock(engine);
+    return sent;
+}
+
 ferry_status_t fy_post(ferry_comm_t *comm, fy_plan_t *plans, size_t count, ferry_stream_t stream,
                        fy_form_t form, ferry_request_t *requests, ferry_message_t *got)
 {
-    post_t post = {.comm = comm, .plans = plans, .count = count, .stream = stream};
-    post.end = &post.own;
-    ferry_status_t status = fy_plan_locate(plans, count, stream, &post.on);
-    if (status != FERRY_OK)
+    fy_stream_t on;
+    ferry_status_t status = fy_plan_locate(plans, count, stream, &on);
+    if (status != FERRY_OK || !count ||
+        (count == 1 && !requests && !got && take_short_cut(comm, plans, &on)))
         return status;
+    post_t post = {.comm = comm, .plans = plans, .count = count, .stream = stream, .on = on};
+    post.end = &post.own;
     comm->callers++;
     status = run(&post, form, requests, got);
     comm->callers--;

@@ -1,7 +1,7 @@
 #include "comm/progress.h"
 
 #include "comm/comm.h"
-#include "comm/station.h"
+#include "comm/graph.h"
 #include "comm/tick.h"
 
 #include <errno.h>
@@ -37,7 +37,7 @@ static bool settle_one(fy_engine_t *engine)
     if ((node = fy_list_pop(&engine->failed_comms))) {
         fy_comm_wind_up(FY_OWNER(node, ferry_comm_t, failed_node));
     } else if ((node = fy_list_pop(&engine->doomed))) {
-        for (int i = 0; i < DRAIN_LIMIT && fy_worker_progress(engine->worker); i++)
+        for (int i = 0; i < DRAIN_LIMIT && fy_channels_poll(engine, true); i++)
             continue;
         fy_link_cut(FY_OWNER(node, fy_link_t, doomed_node));
     } else if ((node = fy_list_pop(&engine->poked_ops))) {
@@ -60,10 +60,11 @@ static bool step(fy_engine_t *engine, unsigned sweep)
 {
     bool entered = enter_gpu(engine);
     bool events = fy_watches_pending(&engine->watches) && fy_watches_poll(&engine->watches, sweep);
+    events |= !fy_list_empty(&engine->graphs) && fy_graphs_poll(engine);
     /* What a flag has released is more urgent than the next message. */
     while (events && settle_one(engine))
         continue;
-    events |= fy_worker_progress(engine->worker);
+    events |= fy_channels_poll(engine, sweep == SWEEP_BEFORE_SLEEP);
     events |= fy_ops_wake(engine);
     while (settle_one(engine))
         events = true;
@@ -74,7 +75,8 @@ static bool step(fy_engine_t *engine, unsigned sweep)
 /* Whether anything is awaited that wakes no descriptor. */
 static bool must_poll(const fy_engine_t *engine)
 {
-    return fy_watches_pending(&engine->watches) || fy_ops_sleeping(engine);
+    return fy_watches_pending(&engine->watches) || fy_ops_sleeping(engine) ||
+           !fy_list_empty(&engine->congested) || !fy_list_empty(&engine->graphs);
 }
 
 /* Lets other threads have the lock, and the core if they want it. */
@@ -103,7 +105,8 @@ void fy_progress_hand_over(fy_engine_t *engine)
         progress->stirred = true;
         if (!progress->drivers)
             ring(progress);
-    } else if (engine->unarmed && progress->state == FY_THREAD_ARMED) {
+    } else if (progress->state == FY_THREAD_ARMED &&
+               (engine->unarmed || (engine->board && !engine->board->asleep))) {
         ring(progress);
     }
 }
@@ -129,7 +132,8 @@ static void leave_it_to_thread(fy_engine_t *engine, int64_t deadline)
     progress->sleepers++;
     progress->called = false;
     fy_errands_dispatch(engine, false);
-    if (progress->state == FY_THREAD_NAPPING || engine->unarmed || must_poll(engine))
+    if (progress->state == FY_THREAD_NAPPING || engine->unarmed || must_poll(engine) ||
+        (engine->board && !engine->board->asleep))
         ring(progress);
     fy_cond_wait(&progress->changed, &engine->lock, deadline);
     progress->sleepers--;
@@ -188,12 +192,23 @@ static void sleep_until_event(fy_engine_t *engine, int64_t now, int64_t idle, in
     int descriptor = fy_worker_arm(engine->worker);
     leave_gpu(engine, entered);
     engine->unarmed = false;
-    if (descriptor < 0 && idle < 200 * FY_US)
+    if (descriptor < 0 && idle < 200 * FY_US) {
         give_way(engine, now, idle);
-    else if (descriptor < 0 || must_poll(engine))
-        doze(engine, descriptor, FY_MIN(fy_backoff(idle), span));
-    else
-        doze(engine, descriptor, span);
+        return;
+    }
+    if (descriptor < 0 || must_poll(engine))
+        span = FY_MIN(fy_backoff(idle), span);
+    /* A writer may have missed the sign as it went up, so the first sleep under it is short. */
+    if (engine->board && !atomic_exchange(&engine->board->asleep, true))
+        span = FY_MIN(50 * FY_US, span);
+    doze(engine, descriptor, span);
+}
+
+/* While somebody polls, the writers of rings are spared the system call that wakes a sleeper. */
+static void show_awake(fy_engine_t *engine)
+{
+    if (engine->board && atomic_load_explicit(&engine->board->asleep, memory_order_relaxed))
+        engine->board->asleep = false;
 }
 
 static void serve(fy_engine_t *engine)
@@ -211,6 +226,7 @@ static void serve(fy_engine_t *engine)
             last_tick = now;
         }
         if (progress->drivers) {
+            show_awake(engine);
             fy_errands_dispatch(engine, false);
             doze(engine, -1, NAP);
             continue;
@@ -230,6 +246,8 @@ static void serve(fy_engine_t *engine)
         bool stand_by =
             progress->called && !must_poll(engine) && !engine->stations && !progress->sleepers;
         progress->called = false;
+        if (stand_by || events)
+            show_awake(engine);
         if (stand_by) {
             hot = false;
             doze(engine, -1, NAP);

@@ -45,6 +45,11 @@ void fy_report_failure(const fy_op_t *op, fy_text_t *text)
     add_transfer(text, op->plan.sends, op->peer, op->tag, op->plan.bytes);
     if (op->why)
         fy_text_add(text, "%s", op->why);
+    else if (op->status == FERRY_ERR_SIZE && op->tag <= FY_SIGNATURE_TAGS &&
+             op->tag != op->plan.tag)
+        fy_text_add(
+            text,
+            "it has called another collective, or with another size, type, reduction or root");
     else if (op->status == FERRY_ERR_SIZE)
         fy_text_add(text, "the message has %zu bytes, and the receive takes %s %zu bytes",
                     op->length, op->plan.exact ? "exactly" : "at most", op->plan.bytes);

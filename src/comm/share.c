@@ -50,53 +50,50 @@ void fy_share_review(fy_engine_t *engine, size_t count)
     }
 }
 
-static bool announce(fy_link_t *link, uint64_t allocation, const fy_memory_t *memory,
-                     const fy_handle_t *handle)
+static const fy_memory_t *exposed_memory(const fy_plan_t *plan)
+{
+    return plan->stand_in ? plan->stand_in->memory : &plan->memory;
+}
+
+/* Returns the allocation's number, or zero without memory. */
+static uint64_t announce(fy_link_t *link, const fy_plan_t *plan, uint16_t flags)
 {
     fy_engine_t *engine = link->engine;
+    const fy_memory_t *memory = exposed_memory(plan);
+    uint64_t allocation = memory->id << 2 | memory->device->kind;
+    if (fy_table_find(&engine->exports, (uint64_t)link->rank, allocation))
+        return allocation;
+
     /* A program that exports something new has often just freed something. */
     fy_share_review(engine, REVIEWS_PER_EXPORT);
     export_t *export = malloc(sizeof *export);
     if (!export)
-        return false;
+        return 0;
     *export = (export_t){.link = link, .memory = *memory};
     fy_table_add(&engine->exports, &export->entry, (uint64_t)link->rank, allocation);
     fy_list_prepend(&engine->exports_by_age, &export->node);
 
-    fy_export_t payload = {*handle, (uintptr_t)memory->base, memory->device->kind};
-    fy_frame_t frame = {.type = FY_EXPORT, .id = allocation, .bytes = memory->bytes};
+    fy_export_t payload = {plan->handle, (uintptr_t)memory->base, memory->device->kind};
+    fy_frame_t frame = {
+        .type = FY_EXPORT, .flags = flags, .id = allocation, .bytes = memory->bytes};
     fy_link_send(link, &frame, &payload, sizeof payload, 0);
-    return true;
+    return allocation;
 }
 
 fy_place_t fy_share_expose(fy_op_t *op)
 {
     const fy_plan_t *plan = &op->plan;
-    const fy_memory_t *memory = plan->stand_in ? plan->stand_in->memory : &plan->memory;
-    fy_link_t *link = op->link;
     fy_place_t place = {.address = (uintptr_t)fy_plan_exposed(plan)};
-    if (link->relation.same_process) {
-        place.allocation = (uintptr_t)memory->device;
-    } else if (plan->exported) {
-        uint64_t allocation = memory->id << 2 | memory->device->kind;
-        if (fy_table_find(&op->engine->exports, (uint64_t)link->rank, allocation) ||
-            announce(link, allocation, memory, &plan->handle))
-            place.allocation = allocation;
-    }
+    if (op->link->relation.same_process)
+        place.allocation = (uintptr_t)exposed_memory(plan)->device;
+    else if (plan->exported)
+        place.allocation = announce(op->link, plan, 0);
     return place;
 }
 
-/* Without memory the import is skipped, and its buffers take the staged route. */
-void fy_share_import(fy_link_t *link, const fy_frame_t *frame, const void *payload)
+void fy_share_in_advance(fy_link_t *link, const fy_plan_t *plan)
 {
-    fy_import_t *import = calloc(1, sizeof *import);
-    if (!import)
-        return;
-    memcpy(&import->export, payload, sizeof import->export);
-    import->bytes = frame->bytes;
-    import->users = 1;
-    fy_table_add(&link->engine->imports, &import->entry, (uint64_t)link->rank, frame->id);
-    fy_list_append(&link->imports, &import->node);
+    announce(link, plan, FY_FRAME_MAP);
 }
 
 static void unmap(fy_chore_t *chore)
@@ -167,6 +164,26 @@ static ferry_status_t view_from(fy_import_t *import, fy_device_t *device, char *
     }
     *mapped = view->mapped;
     return FERRY_OK;
+}
+
+/* Without memory the import is skipped, and its buffers take the staged route. */
+void fy_share_import(fy_link_t *link, const fy_frame_t *frame, const void *payload)
+{
+    fy_import_t *import = calloc(1, sizeof *import);
+    if (!import)
+        return;
+    memcpy(&import->export, payload, sizeof import->export);
+    import->bytes = frame->bytes;
+    import->users = 1;
+    fy_table_add(&link->engine->imports, &import->entry, (uint64_t)link->rank, frame->id);
+    fy_list_append(&link->imports, &import->node);
+
+    /* Only the devices that this rank uses already are sure to be wanted. */
+    for (fy_port_t *port = link->engine->helper.ports; port; port = port->next) {
+        char *mapped;
+        if ((frame->flags & FY_FRAME_MAP) && port->device->kind == import->export.device_kind)
+            view_from(import, port->device, &mapped);
+    }
 }
 
 static ferry_status_t map_place(fy_op_t *op, fy_place_t place)

@@ -9,6 +9,9 @@
 /* Where the peer finds the operation's buffer or stand-in. */
 fy_place_t fy_share_expose(fy_op_t *op);
 
+/* Has the peer map what the plan has exported. */
+void fy_share_in_advance(fy_link_t *link, const fy_plan_t *plan);
+
 /* Sets op->ipc.mapped to where the operation's device sees the peer's place. False if it cannot. */
 bool fy_share_map(fy_op_t *op, fy_place_t place);
 void fy_import_drop(fy_import_t **held);

@@ -2,7 +2,9 @@
 
 #include "comm/comm.h"
 #include "comm/copy.h"
+#include "comm/graph.h"
 #include "comm/ipc.h"
+#include "comm/match.h"
 #include "device/flag.h"
 #include "device/janitor.h"
 
@@ -68,6 +70,29 @@ bool fy_station_withdraw(fy_seat_t *seat)
     return true;
 }
 
+static bool can_have_bell(const fy_station_t *station)
+{
+    return station->count == 1 && station->steps == 1 && !station->itinerary.rewinds;
+}
+
+void fy_station_prime(fy_seat_t *seat, fy_frame_t *frame)
+{
+    fy_station_t *station = seat->station;
+    const fy_op_t *op = seat->op;
+    if (!can_have_bell(station) || station->step || station->running)
+        return;
+    grant(seat, &(fy_job_t){.to = op->copy.to, .from = op->copy.from, .bytes = op->length},
+          ticket_of(station, 0));
+    seat->served = station->primed = true;
+    fy_bell_attach(frame, station->watch.cell, ticket_of(station, 0) - FY_TICKET_STEP);
+}
+
+void fy_station_offer_bell(const fy_seat_t *seat, fy_frame_t *frame)
+{
+    if (can_have_bell(seat->station))
+        fy_bell_attach(frame, seat->station->watch.cell, ticket_of(seat->station, 0));
+}
+
 /* ---- Releasing the stream ---- */
 
 static bool needs_no_kernel(const fy_op_t *op)
@@ -96,7 +121,12 @@ static bool decide(fy_station_t *station)
     fy_job_t job;
     for (unsigned i = 0; i < station->copiers; i++) {
         const fy_op_t *op = station->seats[i].op;
-        if (needs_no_kernel(op) || has_job(station, op, &job))
+        if (needs_no_kernel(op))
+            continue;
+        /* Recalling the other seats' launches would only have them launched again. */
+        if (op->copy.runner && fy_station_started(op->copy.runner->station))
+            return false;
+        if (has_job(station, op, &job))
             continue;
         if (!station->arrived || !fy_ipc_may_ask(op))
             return false;
@@ -146,7 +176,9 @@ static bool all_served(const fy_station_t *station)
 
 static void set_released(fy_station_t *station)
 {
-    fy_flag_raise(&desk_of(station)->go, ticket_of(station, station->steps));
+    /* A replay's flag must not be raised once the stream has passed it. */
+    if (station->itinerary.last_park || station->step < station->steps)
+        fy_flag_raise(&desk_of(station)->go, ticket_of(station, station->steps));
     station->released = true;
     station->engine->stations--;
     fy_parks--;
@@ -169,7 +201,12 @@ static void retire(fy_station_t *station)
         fy_op_poke(op);
         fy_op_drop(op);
     }
-    fy_cell_give(station->watch.cell);
+    if (station->stop) {
+        fy_flag_write(&desk_of(station)->finished, station->watch.cell->issued);
+        fy_stop_passed(station->stop);
+    } else {
+        fy_cell_give(station->watch.cell);
+    }
     free(station);
 }
 
@@ -191,8 +228,16 @@ static void follow(fy_station_t *station)
 
 static void release_what_is_due(fy_station_t *station)
 {
-    if (station->released)
+    if (station->released || (station->itinerary.rewinds && !station->arrived))
         return;
+    if (station->primed) {
+        const fy_op_t *op = station->seats[0].op;
+        if (op->status == FERRY_PENDING && !op->message->ready && station->running)
+            return;
+        station->primed = false;
+        station->step = 1;
+        fy_flag_raise(&desk_of(station)->go, ticket_of(station, 0));
+    }
     if (station->step < station->steps && !station->running && decide(station))
         release_step(station);
     if (station->step == station->steps && all_served(station))
@@ -227,8 +272,10 @@ static void give_up(fy_station_t *station)
         fy_flag_write(&cell->desk->jobs[i].ticket, FY_NO_TICKET);
     if (!station->released)
         set_released(station);
-    cell->owed = station->steps ? &cell->desk->finished : &cell->desk->arrived;
-    cell->owed_value = ticket_of(station, station->steps ? station->steps - 1 : 0);
+    if (!station->stop) {
+        cell->owed = station->steps ? &cell->desk->finished : &cell->desk->arrived;
+        cell->owed_value = ticket_of(station, station->steps ? station->steps - 1 : 0);
+    }
     retire(station);
 }
 
@@ -243,6 +290,8 @@ static void on_flag(fy_watch_t *watch, bool reached)
         take_results(station);
     } else {
         station->arrived = true;
+        if (station->stop)
+            fy_flag_write(&desk_of(station)->arrived, watch->cell->issued);
         if (station->seats[0].op->fused && !station->seats[0].op->plan.preload)
             fy_op_set_ready(station->seats[0].op);
     }
@@ -338,7 +387,8 @@ static void issue_tickets(fy_station_t *station)
         .count = station->copiers,
         .announce = station->private,
     };
-    cell->issued = ticket_of(station, station->steps);
+    if (!station->itinerary.captured)
+        cell->issued = ticket_of(station, station->steps);
     for (unsigned i = 0; i < station->copiers; i++)
         __atomic_store_n(&cell->desk->jobs[i].ticket, FY_NO_TICKET, __ATOMIC_RELAXED);
 }
@@ -355,25 +405,61 @@ fy_itinerary_t fy_station_open(fy_station_t *station)
     return station->itinerary;
 }
 
+fy_itinerary_t fy_station_record(fy_station_t *station, bool first_on_stream)
+{
+    station->itinerary.captured = true;
+    station->itinerary.rewinds = first_on_stream;
+    issue_tickets(station);
+    return station->itinerary;
+}
+
+fy_watch_t *fy_station_replay(const fy_station_t *model, fy_stop_t *stop)
+{
+    fy_station_t *station = malloc(sizeof *station + model->count * sizeof(fy_seat_t));
+    if (!station)
+        return NULL;
+    *station = *model;
+    station->stop = stop;
+    station->count = 0;
+    for (size_t i = 0; i < model->count; i++) {
+        fy_seat_t *seat = add_seat(station, model->seats[i].op->replica);
+        if (i < model->copiers)
+            seat->op->copy.copier = seat;
+    }
+    if (!station->itinerary.rewinds)
+        fy_flag_write(&desk_of(station)->go, station->watch.cell->issued);
+    fy_station_open(station);
+    return &station->watch;
+}
+
+void fy_station_close(fy_station_t *model)
+{
+    fy_desk_t *desk = desk_of(model);
+    for (unsigned i = 0; i < model->copiers; i++)
+        fy_flag_write(&desk->jobs[i].ticket, FY_NO_TICKET);
+    fy_flag_write(&desk->closed, 1);
+    fy_flag_raise(&desk->go, ticket_of(model, model->steps));
+}
+
 /* `unfinished` says that the stream will never make the station's last write. */
 static ferry_status_t follow_itinerary(const fy_itinerary_t *way, bool *unfinished)
 {
     fy_device_t *device = way->device;
     fy_launch_t launch = way->launch;
     fy_mark_t arrival = {.flag = &launch.desk->arrived, .value = launch.ticket};
+    fy_mark_t park = {&launch.desk->go, launch.ticket, way->captured, way->rewinds};
     ferry_status_t status = FERRY_OK;
     for (unsigned step = 0; status == FERRY_OK && step < way->steps; step++) {
-        status = device->ops->signal(device, way->stream, arrival,
-                                     (fy_mark_t){.flag = &launch.desk->go, .value = launch.ticket});
+        status = device->ops->signal(device, way->stream, arrival, park);
         if (status == FERRY_OK)
             status = device->ops->serve(device, way->stream, &launch, way->extent);
         arrival.flag = NULL;
-        launch.ticket += FY_TICKET_STEP;
+        park.rewind = false;
+        park.value = launch.ticket += FY_TICKET_STEP;
     }
-    *unfinished = status != FERRY_OK || !way->steps;
+    *unfinished = (status != FERRY_OK || !way->steps) && !way->captured;
     if (status == FERRY_OK && way->last_park)
-        status = device->ops->signal(device, way->stream, arrival,
-                                     (fy_mark_t){.flag = &launch.desk->go, .value = launch.ticket});
+        status = device->ops->signal(device, way->stream, arrival, park);
     return status;
 }
 

@@ -26,6 +26,8 @@ typedef struct {
     fy_extent_t extent;
     unsigned steps;
     bool last_park;
+    bool captured;
+    bool rewinds; /* nothing before it keeps a replay back until the host has reset its flag */
 } fy_itinerary_t;
 
 struct fy_station {
@@ -39,6 +41,8 @@ struct fy_station {
     unsigned running; /* seats with a grant */
     uint32_t running_ticket;
     bool private, arrived, released;
+    bool primed;      /* its one job is on the desk, and the sender may ring the bell for it */
+    fy_stop_t *stop;  /* set in a replay */
     unsigned copiers; /* the seats with a job on the desk, which come first */
     size_t count;
     fy_seat_t seats[];
@@ -60,6 +64,21 @@ void fy_station_add(fy_station_t *station, fy_op_t *op, unsigned steps);
 
 /* Starts to watch it. From here on it frees itself, once the stream has passed it. */
 fy_itinerary_t fy_station_open(fy_station_t *station);
+
+/* The same for a station that is being captured, which then serves as a model. */
+fy_itinerary_t fy_station_record(fy_station_t *station, bool first_on_stream);
+
+/* Opens a copy of a model, for the replicas of its operations. NULL without memory. */
+fy_watch_t *fy_station_replay(const fy_station_t *model, fy_stop_t *stop);
+
+/* Lets every replay pass the model's parks from now on. */
+void fy_station_close(fy_station_t *model);
+
+/* Puts on the desk the job of a receive whose sender is not ready yet, and adds its bell. */
+void fy_station_prime(fy_seat_t *seat, fy_frame_t *frame);
+
+/* Adds the bell of the last park, at which a send waits for its receiver's copy. */
+void fy_station_offer_bell(const fy_seat_t *seat, fy_frame_t *frame);
 
 /* With the engine unlocked. A failure fails `comm` and gives the station up. */
 ferry_status_t fy_station_enqueue(fy_station_t *station, const fy_itinerary_t *itinerary,

@@ -1,6 +1,7 @@
 #include "comm/tick.h"
 
 #include "comm/comm.h"
+#include "comm/graph.h"
 #include "comm/report.h"
 #include "comm/share.h"
 
@@ -56,6 +57,7 @@ void fy_tick(fy_engine_t *engine, int64_t now)
     if (engine->gpus_left)
         return;
 
+    fy_graphs_review(engine);
     fy_share_review(engine, EXPORTS_PER_TICK);
     fy_ports_trim(engine, engine->settings.pool_idle, POOL_KEEP);
     bool awaits_device = fy_watches_pending(&engine->watches) || engine->stations;

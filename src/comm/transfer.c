@@ -1,6 +1,12 @@
 /* The public calls that start transfers. */
 #include "comm/post.h"
 
+#include <stdlib.h>
+
+enum {
+    LARGEST_OP = 4096
+};
+
 typedef struct {
     const char *name;
     bool sends, exact;
@@ -71,4 +77,66 @@ ferry_status_t ferry_irecv(ferry_comm_t *comm, void *buffer, size_t capacity, in
 {
     call_t call = {__func__, .exact = !request, .form = FY_POST_ONLY, .request = request};
     return transfer(comm, buffer, capacity, peer, tag, stream, &call);
+}
+
+/* The caller's structure may be longer than ours, as long as it uses nothing that we lack. */
+static ferry_status_t read_op(const ferry_comm_t *comm, const ferry_op_t *op, size_t stride,
+                              bool has_handle, fy_plan_t *plan)
+{
+    if (op->struct_size != stride)
+        return fy_fail(FERRY_ERR_INVALID, "struct_size differs from that of ops[0]");
+    if (op->kind != FERRY_OP_SEND && op->kind != FERRY_OP_RECV)
+        return fy_fail(FERRY_ERR_INVALID, "kind %d is neither FERRY_OP_SEND nor FERRY_OP_RECV",
+                       (int)op->kind);
+    if (op->flags & ~(uint32_t)FERRY_OP_EXACT)
+        return fy_fail(FERRY_ERR_INVALID, "flags 0x%x are not all known", op->flags);
+    for (size_t at = offsetof(ferry_op_t, reserved32); at < stride; at++) {
+        if (((const char *)op)[at])
+            return fy_fail(FERRY_ERR_UNSUPPORTED,
+                           "it sets a field that this version of Ferry does not have");
+    }
+    bool sends = op->kind == FERRY_OP_SEND;
+    fy_plan_init(plan, sends, op->buffer, op->bytes, op->peer, op->tag,
+                 !has_handle || (op->flags & FERRY_OP_EXACT));
+    return fy_check_address(comm, op->peer, op->tag, !sends);
+}
+
+static ferry_status_t check_batch(const ferry_comm_t *comm, const ferry_op_t *ops, size_t count)
+{
+    if (!comm)
+        return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
+    if (count > FERRY_POST_MAX)
+        return fy_fail(FERRY_ERR_INVALID, "count %zu is more than FERRY_POST_MAX (%d)", count,
+                       FERRY_POST_MAX);
+    if (count && !ops)
+        return fy_fail(FERRY_ERR_INVALID, "ops is NULL, with a count of %zu", count);
+    if (count && (ops->struct_size < sizeof *ops || ops->struct_size > LARGEST_OP ||
+                  ops->struct_size % _Alignof(ferry_op_t)))
+        return fy_fail(FERRY_ERR_INVALID, "ops[0].struct_size is %zu, not sizeof(ferry_op_t)",
+                       ops->struct_size);
+    return FERRY_OK;
+}
+
+ferry_status_t ferry_post(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
+                          ferry_stream_t stream, ferry_request_t *requests)
+{
+    ferry_status_t status = check_batch(comm, ops, count);
+    if (status != FERRY_OK || !count)
+        return status;
+    fy_plan_t *plans = malloc(count * sizeof *plans);
+    if (!plans)
+        return fy_fail_memory("a batch");
+    for (size_t i = 0; status == FERRY_OK && i < count; i++) {
+        const void *op = (const char *)ops + i * ops->struct_size;
+        status = read_op(comm, op, ops->struct_size, requests, &plans[i]);
+        if (status != FERRY_OK)
+            fy_set_error("ops[%zu]: %s", i, ferry_last_error());
+    }
+    if (status == FERRY_OK) {
+        fy_trace_push(__func__);
+        status = fy_post(comm, plans, count, stream, FY_POST_ONLY, requests, NULL);
+        fy_trace_pop();
+    }
+    free(plans);
+    return status;
 }

@@ -10,4 +10,7 @@ typedef struct fy_import fy_import_t;   /* an allocation that a peer has exporte
 typedef struct fy_seat fy_seat_t;       /* an operation's part in a station */
 typedef struct fy_station fy_station_t; /* a place where a stream waits or copies */
 
+typedef struct fy_graph fy_graph_t; /* what has been captured into one CUDA graph */
+typedef struct fy_stop fy_stop_t;   /* a gate or a station in it */
+
 #endif

@@ -160,6 +160,14 @@ static ferry_status_t await(waiting_t *waiting, bool (*done)(void *argument), in
     ferry_status_t status = fy_requests_check(comm, waiting->requests, waiting->count);
     if (status != FERRY_OK)
         return status;
+    for (size_t i = 0; !fy_list_empty(&comm->engine->graphs) && i < waiting->count; i++) {
+        const fy_op_t *op = fy_request_op(comm, waiting->requests[i]);
+        if (op && op->graph)
+            return fy_fail(FERRY_ERR_INVALID,
+                           "request %zu was captured into a CUDA graph, so only a captured stream "
+                           "wait can wait for it",
+                           i);
+    }
     waiting->changes = comm->engine->changes - 1;
     if (done(waiting))
         return FERRY_OK;
@@ -248,8 +256,9 @@ ferry_status_t ferry_cancel(ferry_comm_t *comm, ferry_request_t request)
     fy_call_enter(comm, __func__);
     ferry_status_t status = fy_requests_check(comm, &request, 1);
     fy_op_t *op = fy_request_op(comm, request);
-    if (op && op->plan.sends) {
-        status = fy_fail(FERRY_ERR_INVALID, "request is a send, which cannot be cancelled");
+    if (op && (op->plan.sends || op->graph)) {
+        status = fy_fail(FERRY_ERR_INVALID, "request is %s, which cannot be cancelled",
+                         op->graph ? "part of a CUDA graph" : "a send");
     } else if (op && !op->matched) {
         fy_op_end(op, FERRY_ERR_CANCELED, NULL);
         fy_progress_settle(comm->engine);

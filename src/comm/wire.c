@@ -120,7 +120,8 @@ static bool copy_to_self(fy_op_t *op, const char *source, size_t bytes)
     return to_self;
 }
 
-static void send_piece(fy_op_t *op, const char *source, size_t bytes, unsigned flags)
+/* False if the piece has to wait for room on the ring. */
+static bool send_piece(fy_op_t *op, const char *source, size_t bytes, unsigned flags)
 {
     fy_endpoint_t *endpoint = &op->link->endpoint;
     fy_frame_t frame = {
@@ -130,19 +131,25 @@ static void send_piece(fy_op_t *op, const char *source, size_t bytes, unsigned f
         .id = op->id,
     };
     /* A last piece that leaves within the call can be its own seal. */
-    if (op->wire.moved + bytes == op->length && !op->wire.in_flight && flags == FY_SEND_EAGER) {
-        frame.flags = FY_FRAME_SEALED;
-        op->wire.sealed = fy_endpoint_send(endpoint, &frame, sizeof frame, source, bytes, flags,
-                                           NULL) == FY_FINISHED;
-        if (op->wire.sealed)
-            return;
-        frame.flags = 0;
+    bool last = op->wire.moved + bytes == op->length && !op->wire.in_flight;
+    frame.flags = last ? FY_FRAME_SEALED : 0;
+    if (flags == FY_SEND_EAGER && op->link->ring.ring) {
+        bool written = fy_channel_send_piece(op->link, &frame, source, bytes, op);
+        op->wire.sealed = last && written;
+        return written;
     }
+    op->wire.sealed =
+        last && flags == FY_SEND_EAGER &&
+        fy_endpoint_send(endpoint, &frame, sizeof frame, source, bytes, flags, NULL) == FY_FINISHED;
+    if (op->wire.sealed)
+        return true;
+    frame.flags = 0;
     piece_t *piece = begin_piece(op, &frame, bytes);
     if (piece)
         fy_parcel_follow(&piece->parcel,
                          fy_endpoint_send(endpoint, &piece->frame, sizeof frame, source, bytes,
                                           flags, &piece->parcel.completion));
+    return true;
 }
 
 /* TCP and shared memory copy the data either way. There a rendezvous would add a round trip, and
@@ -156,9 +163,11 @@ static size_t piece_size(fy_op_t *op, unsigned *flags)
     }
     if (op->link->rank == op->engine->rank)
         return LARGE_PIECE;
-    if (op->length <= SEGMENT_PIECE || fy_link_medium(op->link) == FY_MEDIUM_SHARED_MEMORY)
+    if (op->link->ring.ring)
+        return FY_RING_PIECE;
+    if (op->length <= SEGMENT_PIECE || op->link->medium == FY_MEDIUM_SHARED_MEMORY)
         return SEGMENT_PIECE;
-    if (fy_link_medium(op->link) == FY_MEDIUM_TCP)
+    if (op->link->medium == FY_MEDIUM_TCP)
         return TCP_PIECE;
     *flags = FY_SEND_RENDEZVOUS;
     return LARGE_PIECE;
@@ -178,8 +187,9 @@ static void send_pieces(fy_op_t *op, const char *source, size_t available)
             return;
         }
         size_t bytes = FY_MIN(available - op->wire.moved, most);
-        if (!copy_to_self(op, source + op->wire.moved, bytes))
-            send_piece(op, source + op->wire.moved, bytes, flags);
+        if (!copy_to_self(op, source + op->wire.moved, bytes) &&
+            !send_piece(op, source + op->wire.moved, bytes, flags))
+            return;
         op->wire.moved += bytes;
     }
     if (op->wire.moved == op->length && !op->wire.in_flight && !op->wire.sealed) {

@@ -1,6 +1,7 @@
 /* Loads and launches the kernels, which are built into the library. */
 #include "cuda/gpu.h"
 #include "cuda/kernels.h"
+#include "device/reduce.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -59,6 +60,8 @@ ferry_status_t fy_gpu_prepare(fy_device_t *device)
     if (!gpu->prepared) {
         fy_scope_t scope = fy_scope_enter(device, true);
         status = fy_scope_leave(scope, load_kernels(gpu), "loading Ferry's kernels");
+        if (status == FERRY_OK)
+            status = fy_reduce_prepare(device);
         device->can_park = !launches_block();
         gpu->prepared = status == FERRY_OK;
     }

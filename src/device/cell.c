@@ -97,6 +97,7 @@ static void reclaim(fy_cells_t *cells)
         if (!fy_flag_reached(cell->owed, cell->owed_value))
             continue;
         cell->owed = NULL;
+        fy_cell_level(cell);
         fy_list_remove(node);
         fy_list_append(&cells->free[cell->kind], node);
     }
@@ -123,16 +124,20 @@ ferry_status_t fy_cell_take(fy_device_t *device, fy_cell_kind_t kind, fy_cell_t 
     return FERRY_OK;
 }
 
+void fy_cell_level(fy_cell_t *cell)
+{
+    __atomic_store_n(&cell->desk->arrived, cell->issued, __ATOMIC_RELAXED);
+    __atomic_store_n(&cell->desk->finished, cell->issued, __ATOMIC_RELAXED);
+    if (cell->kind == FY_CELL_DESK)
+        __atomic_store_n(&cell->desk->go, cell->issued, __ATOMIC_RELEASE);
+}
+
 void fy_cell_give(fy_cell_t *cell)
 {
     fy_cells_t *cells = &cell->device->cells;
-    /* A flag that lags by half the range would seem to be ahead, so keep them all level. */
-    if (!cell->owed) {
-        cell->desk->arrived = cell->issued;
-        cell->desk->finished = cell->issued;
-        if (cell->kind == FY_CELL_DESK)
-            fy_flag_write(&cell->desk->go, cell->issued);
-    }
+    /* A flag that lags by half the range would seem to be ahead. */
+    if (!cell->owed)
+        fy_cell_level(cell);
     pthread_mutex_lock(&cells->lock);
     if (cell->owed)
         fy_list_append(&cells->owing, &cell->node);

@@ -26,9 +26,9 @@ typedef struct {
     fy_desk_t *desk;
     fy_scratch_t *scratch;
     uint32_t stamp;
-    int segment;          /* of the shared memory that holds the desk, or -1 */
-    uint32_t index;       /* of the desk there */
-    bool replayed;        /* a graph owns it, and uses the same values again and again */
+    int segment;    /* of the shared memory that holds the desk, or -1 */
+    uint32_t index; /* of the desk there */
+
     uint32_t issued;      /* the highest value that anyone was told to write or wait for */
     const uint32_t *owed; /* the flag of a write that a stream has yet to make, or NULL */
     uint32_t owed_value;
@@ -48,6 +48,9 @@ ferry_status_t fy_cell_take(fy_device_t *device, fy_cell_kind_t kind, fy_cell_t 
 
 /* NULL rather than allocate. */
 fy_cell_t *fy_cell_try(fy_device_t *device, fy_cell_kind_t kind);
+
+/* Puts all of its flags at `issued`. */
+void fy_cell_level(fy_cell_t *cell);
 
 /* With `owed` set, the cell is not used again until that write has come. */
 void fy_cell_give(fy_cell_t *cell);

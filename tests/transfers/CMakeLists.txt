@@ -3,7 +3,7 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(harness ${CMAKE_CURRENT_SOURCE_DIR}/../harness)
 
 add_library(test_cases OBJECT
-  arguments.c basics.c containers.c deadlines.c devices.c diagnosis.c faults.c guest.c leftovers.c
+  arguments.c basics.c batches.c containers.c deadlines.c devices.c diagnosis.c faults.c guest.c leftovers.c
   lengths.c limits.c matching.c matrix.c memory.c model.c ordering.c progress.c split.c teardown.c
   threads.c waiting.c)
 target_link_libraries(test_cases PUBLIC test_harness PkgConfig::UCX)
@@ -60,7 +60,7 @@ function(suite name)
 endfunction()
 
 # The cases whose outcome depends on the route, and the few that touch each path of a fallback.
-set(routed matrix matching lengths ordering progress waiting memory)
+set(routed batches matrix matching lengths ordering progress waiting memory)
 set(fallback matrix.sizes*device matrix.every_pair_of_memory matrix.everyone*/3 matrix.a_chain*/2
              lengths*device_to_device lengths.a_misfit ordering progress.one_sides*device
              progress.every_rank*/3 progress.a_host_far matching.a_rank_sends*/1 waiting*device)
@@ -76,6 +76,7 @@ suite(cpu.one_queue ENV ${one_queue} CASES ${routed})
 suite(cpu.staged_tcp ENV ${staged} ${tcp} CASES ${routed})
 suite(cpu.staged_one_queue ENV ${staged} ${one_queue} CASES ${fallback})
 suite(cpu.ipc_tcp ENV FERRY_ROUTE=ipc ${tcp} CASES ${fallback})
+suite(cpu.without_rings ENV FERRY_RINGS=off CASES ${fallback})
 suite(cpu.direct ENV FERRY_ROUTE=direct CASES ${fallback})
 suite(cpu.host ENV FERRY_ROUTE=host CASES ${fallback})
 suite(cpu.host_waits ENV FERRY_HOST_WAITS=on CASES ${fallback})

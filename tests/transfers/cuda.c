@@ -228,25 +228,6 @@ static void replay(cudaGraph_t graph, ferry_stream_t stream)
     CUDA(cudaGraphDestroy(graph));
 }
 
-TEST(a_capturing_stream_is_refused, .ranks = {2}, .flags = TEST_CUDA)
-{
-    cudaGraph_t graph = NULL;
-    buffer_t buffer = buffer_new(MEMORY_DEVICE, 70000);
-    CUDA(cudaStreamBeginCapture(job.stream.handle, cudaStreamCaptureModeGlobal));
-    fill(buffer, payload(job.rank, 0), job.stream);
-    for (int turn = 0; turn < 4; turn++) {
-        transfer_t transfer = receiving(turn & 2 ? FORM_WAIT : FORM_BLOCKING, buffer, job.next, 0);
-        transfer.sending = turn & 1;
-        STATUS(transfer_run(&transfer), FERRY_ERR_UNSUPPORTED);
-        CONTAINS(transfer.error, "captur");
-    }
-    CUDA(cudaStreamEndCapture(job.stream.handle, &graph));
-    replay(graph, job.stream);
-    expect(buffer, buffer.bytes, payload(job.rank, 0), job.stream);
-    settle();
-    pass_some(0, 1);
-}
-
 /* The message arrives, and Ferry's threads handle it, in the middle of the capture. */
 TEST(a_capture_elsewhere_survives_a_transfer, .ranks = {2}, .flags = TEST_CUDA)
 {

@@ -28,6 +28,11 @@ typedef struct device {
     /* One matrix product, which takes a fraction of a millisecond and fills a GPU. */
     void (*multiply)(ferry_stream_t stream);
     void (*copy)(ferry_stream_t stream, void *to, const void *from, size_t bytes);
+    /* Optional. Work on the stream between `capture` and `instantiate` runs at each `replay`. */
+    void (*capture)(ferry_stream_t stream);
+    void (*instantiate)(ferry_stream_t stream);
+    void (*replay)(ferry_stream_t stream);
+    void (*discard)(void);
     void *(*allocate_pinned)(size_t bytes);
     void (*free_pinned)(void *memory, size_t bytes);
 } device_t;

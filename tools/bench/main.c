@@ -68,7 +68,9 @@ static void run_workload(const workload_t *workload, arena_t *arena)
     if (rows_done == rows_before)
         report_note("%s: skipped: none of the chosen libraries can run it on %s memory%s",
                     workload->name, arena->memory->name,
-                    workload->needs_streams ? "; it needs streams" : "");
+                    workload->needs_graphs    ? "; it needs a GPU"
+                    : workload->needs_streams ? "; it needs streams"
+                                              : "");
 }
 
 /* One allocation serves the whole run, so no row pays for the frees of the one before. */

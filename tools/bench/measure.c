@@ -115,7 +115,8 @@ static bool can_run(const task_t *task, const library_t *library)
     bool has_streams = library->knows_streams && device->stream.kind != FERRY_STREAM_NONE;
     return state && state->usable && (device->is_gpu || !library->gpu_only) &&
            (library == &ferry_library || !task->workload->ferry_only) &&
-           (has_streams || !task->workload->needs_streams);
+           (has_streams || !task->workload->needs_streams) &&
+           (!task->workload->needs_graphs || task->arena->memory->device->capture);
 }
 
 size_t measure(const task_t *task, row_t rows[ROW_LIMIT])

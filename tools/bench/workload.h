@@ -50,6 +50,7 @@ typedef struct {
     int max_rounds;                /* 0 if a batch has a length of its own */
     bool everyone;                 /* all ranks take part, not a pair */
     bool needs_streams;            /* only for libraries and memory that have them */
+    bool needs_graphs;             /* only for GPU memory */
     bool ferry_only;
     bool host_only; /* it uses host buffers of its own, so --memory does not apply */
     bool once;      /* one batch and no warm-up, for figures that are not times */

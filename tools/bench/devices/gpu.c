@@ -175,6 +175,32 @@ static void close_device(device_t *device)
     CUDA(cudaStreamDestroy(device->stream.handle));
 }
 
+static cudaGraphExec_t executable;
+
+static void capture(ferry_stream_t stream)
+{
+    CUDA(cudaStreamBeginCapture(stream.handle, cudaStreamCaptureModeGlobal));
+}
+
+static void instantiate(ferry_stream_t stream)
+{
+    cudaGraph_t graph = NULL;
+    CUDA(cudaStreamEndCapture(stream.handle, &graph));
+    CUDA(cudaGraphInstantiate(&executable, graph, 0));
+    CUDA(cudaGraphUpload(executable, stream.handle));
+    CUDA(cudaGraphDestroy(graph));
+}
+
+static void replay(ferry_stream_t stream)
+{
+    CUDA(cudaGraphLaunch(executable, stream.handle));
+}
+
+static void discard(void)
+{
+    CUDA(cudaGraphExecDestroy(executable));
+}
+
 device_t cuda_device = {.is_gpu = true,
                         .open = open_device,
                         .close = close_device,
@@ -185,6 +211,10 @@ device_t cuda_device = {.is_gpu = true,
                         .stamps = stamps,
                         .multiply = multiply,
                         .copy = copy,
+                        .capture = capture,
+                        .instantiate = instantiate,
+                        .replay = replay,
+                        .discard = discard,
                         .allocate_pinned = allocate_pinned,
                         .free_pinned = free_pinned};
 

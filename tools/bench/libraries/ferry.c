@@ -17,12 +17,17 @@ static void open_ferry(library_state_t *state)
 
 static void post(const group_t *group)
 {
+    static ferry_op_t ops[TRANSFER_LIMIT];
     for (size_t i = 0; i < group->count; i++) {
         const transfer_t *t = &group->transfers[i];
-        must(t->send
-                 ? ferry_isend(job.comm, t->buffer, t->bytes, t->peer, TAG, group->stream, NULL)
-                 : ferry_irecv(job.comm, t->buffer, t->bytes, t->peer, TAG, group->stream, NULL));
+        ops[i] = (ferry_op_t){.struct_size = sizeof *ops,
+                              .kind = t->send ? FERRY_OP_SEND : FERRY_OP_RECV,
+                              .buffer = t->buffer,
+                              .bytes = t->bytes,
+                              .peer = t->peer,
+                              .tag = TAG};
     }
+    must(ferry_post(job.comm, ops, group->count, group->stream, NULL));
 }
 
 static void wait_posted(const group_t *group)

@@ -16,24 +16,48 @@ static size_t slots(size_t bytes)
     return 2;
 }
 
-/* This rank is `position` hops after the leader in a loop of `hops`. */
-static void pass_round(batch_t *batch, int previous, int next, int position, int hops)
+static void enqueue_rounds(batch_t *batch, int previous, int next)
 {
     ferry_stream_t stream = batch->device->stream;
-    size_t last = batch->leader ? 1 : 0;
-    if (batch->leader)
-        batch_fill(batch, 0, 0);
-    batch_poison(batch, last);
-
-    batch_start(batch);
     for (int round = 0; round < batch->rounds; round++) {
         if (!batch->leader)
             batch_recv(batch, 0, previous, stream);
         batch_advance(batch, 0, round);
         batch_send(batch, 0, next, stream);
         if (batch->leader)
-            batch_recv(batch, round == batch->rounds - 1 ? last : 0, previous, stream);
+            batch_recv(batch, round == batch->rounds - 1 ? 1 : 0, previous, stream);
     }
+}
+
+/* The first replay of a graph is CUDA's slowest, so it is not the one that is timed. */
+static void capture_rounds(batch_t *batch, int previous, int next)
+{
+    device_t *device = batch->device;
+    device->capture(device->stream);
+    enqueue_rounds(batch, previous, next);
+    device->instantiate(device->stream);
+    device->replay(device->stream);
+    device_drain(device);
+}
+
+/* This rank is `position` hops after the leader in a loop of `hops`. */
+static void pass_round(batch_t *batch, int previous, int next, int position, int hops,
+                       bool by_graph)
+{
+    device_t *device = batch->device;
+    size_t last = batch->leader ? 1 : 0;
+    if (by_graph)
+        capture_rounds(batch, previous, next);
+    if (batch->leader)
+        batch_fill(batch, 0, 0);
+    batch_poison(batch, last);
+
+    batch_start(batch);
+    if (by_graph)
+        device->replay(device->stream);
+    else
+        enqueue_rounds(batch, previous, next);
+    device->busy = true;
     double host_seconds = now() - batch->start;
     batch_stop(batch);
 
@@ -42,17 +66,24 @@ static void pass_round(batch_t *batch, int previous, int next, int position, int
     batch_laps_from_device(batch, (size_t)hops);
     batch_expect(batch, last, 0,
                  hops * (batch->rounds - 1) + (batch->leader ? hops : position + 1));
+    if (by_graph)
+        device->discard();
 }
 
 static void run_chain(batch_t *batch)
 {
-    pass_round(batch, batch->peer, batch->peer, !batch->leader, 2);
+    pass_round(batch, batch->peer, batch->peer, !batch->leader, 2, false);
+}
+
+static void run_graph(batch_t *batch)
+{
+    pass_round(batch, batch->peer, batch->peer, !batch->leader, 2, true);
 }
 
 static void run_ring(batch_t *batch)
 {
     pass_round(batch, (job.rank + job.size - 1) % job.size, (job.rank + 1) % job.size, job.rank,
-               job.size);
+               job.size, false);
 }
 
 const workload_t chain_workload = {.name = "chain",
@@ -60,6 +91,15 @@ const workload_t chain_workload = {.name = "chain",
                                    .run = run_chain,
                                    .slots = slots,
                                    .max_rounds = ROUNDS};
+
+const workload_t graph_workload = {.name = "graph",
+                                   .summary =
+                                       "time per hop of the chain, replayed from a CUDA graph",
+                                   .run = run_graph,
+                                   .slots = slots,
+                                   .max_rounds = ROUNDS,
+                                   .needs_graphs = true,
+                                   .ferry_only = true};
 
 const workload_t ring_workload = {.name = "ring",
                                   .summary = "time per hop of the chain through every rank",

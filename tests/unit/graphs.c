@@ -1,0 +1,223 @@
+/* Transfers that are captured once and replayed many times. */
+#include "pass.h"
+#include "recorder.h"
+
+#define REPLAYS 12
+#define TAG 5
+
+static const char *const size_names[] = {"8", "300001", "5M", NULL};
+static const size_t sizes[] = {8, 300001, 5 * MIB + 3};
+
+static void enqueue(bool sends, buffer_t buffer, int peer, int64_t tag)
+{
+    OK(sends ? ferry_enqueue_send(job.comm, buffer.data, buffer.bytes, peer, tag, job.stream)
+             : ferry_enqueue_recv(job.comm, buffer.data, buffer.bytes, peer, tag, job.stream));
+}
+
+static recording_t *record_one(bool sends, buffer_t buffer, int peer, int64_t tag)
+{
+    record_begin();
+    enqueue(sends, buffer, peer, tag);
+    return record_end();
+}
+
+/* Rank 0 sends. `by_graph` says in which rounds this rank replays rather than calls. */
+static void stream_messages(bool (*by_graph)(int round))
+{
+    bool sends = job.rank == 0;
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, sizes[job.variant]);
+    recording_t *graph = record_one(sends, buffer, job.next, TAG);
+    test_barrier();
+    STATUS(ferry_probe(job.comm, job.next, TAG, 20, NULL), FERRY_PENDING);
+    test_barrier();
+
+    for (int round = 0; round < REPLAYS; round++) {
+        if (sends)
+            fill(buffer, payload(0, round), job.stream);
+        else
+            poison(buffer, job.stream);
+        if (by_graph(round))
+            replay(graph);
+        else
+            enqueue(sends, buffer, job.next, TAG);
+        if (!sends)
+            expect(buffer, buffer.bytes, payload(0, round), job.stream);
+    }
+    settle();
+    OK(ferry_flush(job.comm));
+    recording_destroy(graph);
+
+    ferry_peer_info_t info = {.struct_size = sizeof info};
+    OK(ferry_peer_info(job.comm, job.next, &info));
+    EQUAL(info.messages_sent + info.messages_received, REPLAYS);
+}
+
+static bool always(int round)
+{
+    return round >= 0;
+}
+
+static bool now_and_then(int round)
+{
+    return (round + job.rank) % (2 + job.rank) != 0;
+}
+
+TEST(each_replay_is_a_new_message, .ranks = {2}, .variants = size_names)
+{
+    stream_messages(always);
+}
+
+TEST(replays_and_calls_keep_the_order_of_their_stream, .ranks = {2}, .variants = size_names)
+{
+    stream_messages(now_and_then);
+}
+
+/* Each hop lands in the other buffer, so a hop that is skipped or early leaves stale data. */
+TEST(a_graph_holds_a_chain, .ranks = {2}, .variants = size_names)
+{
+    enum {
+        HOPS = 4
+    };
+    buffer_t buffers = buffer_array(MEMORY_DEVICE, sizes[job.variant], HOPS + 1);
+    record_begin();
+    for (int hop = 0; hop < HOPS; hop++) {
+        if (job.rank == 1)
+            enqueue(false, buffer_at(buffers, hop), 0, TAG);
+        enqueue(true, buffer_at(buffers, hop), job.next, TAG);
+        if (job.rank == 0)
+            enqueue(false, buffer_at(buffers, hop + 1), 1, TAG);
+    }
+    recording_t *graph = record_end();
+    for (int round = 0; round < REPLAYS; round++) {
+        for (int i = 0; i <= HOPS; i++)
+            poison(buffer_at(buffers, i), job.stream);
+        if (job.rank == 0)
+            fill(buffers, payload(0, round), job.stream);
+        replay(graph);
+        expect(buffer_at(buffers, HOPS - job.rank), buffers.bytes, payload(0, round), job.stream);
+    }
+    settle();
+    recording_destroy(graph);
+}
+
+TEST(posts_and_their_waits_replay, .ranks = {1, 3}, .variants = size_names)
+{
+    buffer_t buffers = buffer_array(MEMORY_DEVICE, sizes[job.variant], 4);
+    ferry_op_t ops[4];
+    ferry_request_t requests[2];
+    for (int i = 0; i < 4; i++)
+        ops[i] = (ferry_op_t){.struct_size = sizeof *ops,
+                              .kind = i % 2 ? FERRY_OP_RECV : FERRY_OP_SEND,
+                              .buffer = buffer_at(buffers, i).data,
+                              .bytes = buffers.bytes,
+                              .peer = i % 2 ? job.previous : job.next,
+                              .tag = i / 2};
+    record_begin();
+    OK(ferry_post(job.comm, ops, 2, job.stream, requests));
+    OK(ferry_post(job.comm, ops + 2, 2, job.stream, NULL));
+    OK(ferry_enqueue_flush(job.comm, job.stream));
+    OK(ferry_enqueue_wait(job.comm, requests, 2, job.stream));
+    recording_t *graph = record_end();
+    STATUS(ferry_wait(job.comm, requests[0], 0, NULL), FERRY_ERR_INVALID);
+    ERROR_SAYS("captured");
+    STATUS(ferry_enqueue_wait(job.comm, requests, 1, job.stream), FERRY_ERR_INVALID);
+    OK(ferry_detach(job.comm, requests[0]));
+
+    for (int round = 0; round < REPLAYS; round++) {
+        for (int i = 0; i < 4; i += 2) {
+            fill(buffer_at(buffers, i), payload(job.rank, 4 * round + i), job.stream);
+            poison(buffer_at(buffers, i + 1), job.stream);
+        }
+        replay(graph);
+        for (int i = 0; i < 4; i += 2)
+            expect(buffer_at(buffers, i + 1), buffers.bytes, payload(job.previous, 4 * round + i),
+                   job.stream);
+    }
+    settle();
+    recording_destroy(graph);
+}
+
+TEST(the_host_cannot_wait_in_a_capture, .ranks = {2})
+{
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, 70000);
+    ferry_request_t earlier = post_recv(buffer, job.next, TAG);
+    record_begin();
+    STATUS(ferry_send(job.comm, buffer.data, buffer.bytes, job.next, 0, job.stream),
+           FERRY_ERR_UNSUPPORTED);
+    ERROR_SAYS("captured");
+    STATUS(ferry_enqueue_wait(job.comm, &earlier, 1, job.stream), FERRY_ERR_INVALID);
+    ERROR_SAYS("same CUDA graph");
+    recording_destroy(record_end());
+    OK(ferry_cancel(job.comm, earlier));
+    STATUS(ferry_wait(job.comm, earlier, 0, NULL), FERRY_ERR_CANCELED);
+    pass_some(0, 1);
+}
+
+static void await_failure(ferry_status_t expected)
+{
+    int64_t end = test_now_ms() + job.patience_ms;
+    while (ferry_comm_status(job.comm) == FERRY_OK && test_now_ms() < end)
+        test_sleep_ms(1);
+    STATUS(ferry_comm_status(job.comm), expected);
+}
+
+TEST(a_post_without_its_wait_fails_the_replay, .ranks = {1})
+{
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, 100);
+    record_begin();
+    OK(ferry_isend(job.comm, buffer.data, buffer.bytes, 0, TAG, job.stream, NULL));
+    recording_t *graph = record_end();
+    replay(graph);
+    await_failure(FERRY_ERR_INVALID);
+    ERROR_SAYS("without a stream wait");
+    recording_destroy(graph);
+}
+
+TEST(a_lost_peer_releases_this_replay_and_later_ones, .ranks = {2})
+{
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, 70000);
+    if (job.rank == 0) {
+        test_await(0, 1);
+        OK(test_comm_destroy());
+        return;
+    }
+    record_begin();
+    enqueue(false, buffer, 0, TAG);
+    enqueue(false, buffer, 0, TAG);
+    recording_t *graph = record_end();
+    poison(buffer, job.stream);
+    replay(graph);
+    test_signal(0);
+    replay(graph);
+    stream_sync(job.stream);
+    await_failure(FERRY_ERR_PEER);
+    ERROR_SAYS("rank 0");
+    OK(test_comm_destroy());
+    replay(graph);
+    expect(buffer, 0, 0, job.stream);
+    settle();
+    recording_destroy(graph);
+}
+
+/* The limit has room for one graph's staging, so the next can only be captured once that is back.
+ */
+TEST(destroying_a_graph_frees_its_staging, .ranks = {1}, .flags = TEST_NO_COMM)
+{
+    ferry_config_t config = test_config();
+    config.route = FERRY_ROUTE_STAGED;
+    config.staging_limit = 6 * MIB;
+    OK(ferry_comm_create(&config, &job.comm));
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, 4 * MIB);
+    recording_t *first = record_one(true, buffer, 0, TAG);
+    ferry_request_t request;
+    STATUS(ferry_irecv(job.comm, buffer.data, buffer.bytes, 0, 0, job.stream, &request),
+           FERRY_ERR_NOMEM);
+    recording_destroy(first);
+
+    ferry_status_t status = FERRY_ERR_NOMEM;
+    for (int64_t end = test_now_ms() + job.patience_ms; status && test_now_ms() < end;) {
+        test_sleep_ms(10);
+        status = ferry_irecv(job.comm, buffer.data, buffer.bytes, 0, 0, job.stream, &request);
+    }
+    OK(status);
+}

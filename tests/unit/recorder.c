@@ -1,0 +1,164 @@
+#include "recorder.h"
+
+#include "buffers.h"
+#include "device/device.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef TEST_WITH_CUDA
+#include "gpu.h"
+#define ON_GPU(call) (job.cuda ? CUDA(call) : (void)0)
+#else
+#define ON_GPU(call) (void)0
+#endif
+
+#define MOST_STEPS 512
+
+typedef struct {
+    enum {
+        SIGNAL,
+        RUN,
+        SERVE
+    } kind;
+    fy_mark_t set, await;
+    fy_launch_t launch;
+    unsigned count;
+    fy_job_t jobs[FY_DESK_JOBS];
+} step_t;
+
+struct recording {
+#ifdef TEST_WITH_CUDA
+    cudaGraphExec_t executable;
+#endif
+    ferry_task_fn ended;
+    void *argument;
+    int count;
+    step_t steps[MOST_STEPS];
+};
+
+static _Thread_local recording_t *current;
+static uint64_t captures;
+static fy_device_ops_t real, recording_ops;
+
+static bool keep(const void *stream, const step_t *step)
+{
+    if (!current || stream != job.stream.handle)
+        return false;
+    AT_MOST(current->count, MOST_STEPS - 1);
+    current->steps[current->count++] = *step;
+    return true;
+}
+
+static ferry_status_t record_signal(fy_device_t *device, void *stream, fy_mark_t set,
+                                    fy_mark_t await)
+{
+    return keep(stream, &(step_t){.kind = SIGNAL, .set = set, .await = await})
+               ? FERRY_OK
+               : real.signal(device, stream, set, await);
+}
+
+static ferry_status_t record_run(fy_device_t *device, void *stream, const fy_job_t *jobs,
+                                 unsigned count, fy_extent_t extent, fy_mark_t set)
+{
+    step_t step = {.kind = RUN, .set = set, .count = count};
+    memcpy(step.jobs, jobs, count * sizeof *jobs);
+    return keep(stream, &step) ? FERRY_OK : real.run(device, stream, jobs, count, extent, set);
+}
+
+static ferry_status_t record_copy(fy_device_t *device, void *stream, void *to, const void *from,
+                                  size_t bytes)
+{
+    return record_run(device, stream, &(fy_job_t){.to = to, .from = from, .bytes = bytes}, 1,
+                      (fy_extent_t){0}, (fy_mark_t){0});
+}
+
+static ferry_status_t record_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                                   fy_extent_t extent)
+{
+    return keep(stream, &(step_t){.kind = SERVE, .launch = *launch})
+               ? FERRY_OK
+               : real.serve(device, stream, launch, extent);
+}
+
+__attribute__((constructor)) static void intercept_the_cpu_device(void)
+{
+    fy_device_t *cpu = fy_cpu_device();
+    real = recording_ops = *cpu->ops;
+    recording_ops.signal = record_signal;
+    recording_ops.run = record_run;
+    recording_ops.copy = record_copy;
+    recording_ops.serve = record_serve;
+    cpu->ops = &recording_ops;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
+__typeof__(fy_stream_resolve) __real_fy_stream_resolve, __wrap_fy_stream_resolve;
+__typeof__(fy_cuda_graph_follow) __real_fy_cuda_graph_follow, __wrap_fy_cuda_graph_follow;
+
+ferry_status_t __wrap_fy_stream_resolve(ferry_stream_t stream, fy_device_t *hint, fy_stream_t *on)
+{
+    ferry_status_t status = __real_fy_stream_resolve(stream, hint, on);
+    if (current && stream.kind == FERRY_STREAM_CPU && stream.handle == job.stream.handle) {
+        on->capture = captures;
+        on->identity ^= captures << 32;
+    }
+    return status;
+}
+
+ferry_status_t __wrap_fy_cuda_graph_follow(const fy_stream_t *on, ferry_task_fn ended,
+                                           void *argument)
+{
+    if (job.cuda)
+        return __real_fy_cuda_graph_follow(on, ended, argument);
+    current->ended = ended;
+    current->argument = argument;
+    return FERRY_OK;
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
+void record_begin(void)
+{
+    current = calloc(1, sizeof *current);
+    CHECK(current);
+    captures++;
+    ON_GPU(cudaStreamBeginCapture(job.stream.handle, cudaStreamCaptureModeGlobal));
+}
+
+recording_t *record_end(void)
+{
+    recording_t *recording = current;
+    current = NULL;
+#ifdef TEST_WITH_CUDA
+    cudaGraph_t graph = NULL;
+    ON_GPU(cudaStreamEndCapture(job.stream.handle, &graph));
+    ON_GPU(cudaGraphInstantiate(&recording->executable, graph, 0));
+    ON_GPU(cudaGraphDestroy(graph));
+#endif
+    return recording;
+}
+
+void replay(recording_t *recording)
+{
+    fy_device_t *cpu = fy_cpu_device();
+    void *stream = job.stream.handle;
+    ON_GPU(cudaGraphLaunch(recording->executable, stream));
+    for (int i = 0; i < recording->count; i++) {
+        const step_t *step = &recording->steps[i];
+        if (step->kind == SIGNAL)
+            OK(real.signal(cpu, stream, step->set, step->await));
+        else if (step->kind == RUN)
+            OK(real.run(cpu, stream, step->jobs, step->count, (fy_extent_t){0}, step->set));
+        else
+            OK(real.serve(cpu, stream, &step->launch, (fy_extent_t){0}));
+    }
+}
+
+void recording_destroy(recording_t *recording)
+{
+    stream_sync(job.stream);
+    ON_GPU(cudaGraphExecDestroy(recording->executable));
+    if (recording->ended)
+        recording->ended(recording->argument);
+    free(recording);
+}
