@@ -19,6 +19,7 @@ ferry_layer(bootstrap)
 ferry_layer(ucx)
 ferry_layer(device)
 ferry_layer(comm)
+ferry_layer(collectives)
 target_link_libraries(ferry_bootstrap PUBLIC ferry_pmix)
 target_link_libraries(ferry_ucx PRIVATE PkgConfig::UCX)
 set_target_properties(ferry_ucx PROPERTIES C_EXTENSIONS ON) # some UCX headers use `asm`

@@ -1,0 +1,291 @@
+/* Who sends what to whom.
+ *
+ * Large data goes straight to the rank that needs it, so no byte crosses more links than it must.
+ * Small data is handed on in steps of FY_RADIX ranks. Either way one rank folds all the inputs of
+ * an element, in rank order, so the algorithm has no bearing on the result. */
+#include "collectives/call.h"
+
+enum {
+    SMALL_BROADCAST = 64 << 10,
+    SMALL_IN_ALL = 256 << 10, /* the most that a logarithmic algorithm collects on each rank */
+    PIECE_ALIGNMENT = 256
+};
+
+typedef struct {
+    char *data;
+    size_t bytes;
+} piece_t;
+
+static piece_t piece_of(const fy_pieces_t *pieces, int rank)
+{
+    if (pieces->sizes)
+        return (piece_t){pieces->data + (pieces->sizes[rank] ? pieces->offsets[rank] : 0),
+                         pieces->sizes[rank]};
+    size_t start = FY_MIN(pieces->step * (size_t)rank, pieces->bytes);
+    return (piece_t){pieces->data + start, FY_MIN(pieces->step, pieces->bytes - start)};
+}
+
+static size_t align(size_t bytes)
+{
+    return (bytes + PIECE_ALIGNMENT - 1) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
+}
+
+/* Shares a block out among the ranks. */
+static fy_pieces_t cut(const fy_call_t *call, char *data)
+{
+    size_t size = (size_t)call->size;
+    return (fy_pieces_t){data, call->bytes, align((call->bytes + size - 1) / size), NULL, NULL};
+}
+
+static void send_piece(fy_call_t *call, piece_t piece, int peer)
+{
+    fy_step_send(call, piece.data, piece.bytes, peer);
+}
+
+static void recv_piece(fy_call_t *call, piece_t piece, int peer)
+{
+    fy_step_recv(call, piece.data, piece.bytes, peer);
+}
+
+/* ---- Direct steps. Each rank starts at its neighbour, so that none is everybody's first. ---- */
+
+typedef enum {
+    TO_ROOT,
+    TO_OTHERS,
+    TO_ALL
+} audience_t;
+
+static bool is_in(const fy_call_t *call, audience_t audience, int rank)
+{
+    return audience == TO_ALL || (audience == TO_ROOT) == (rank == call->root);
+}
+
+static void gather_pieces(fy_call_t *call, piece_t mine, const fy_pieces_t *all,
+                          audience_t audience)
+{
+    bool gathers = is_in(call, audience, call->rank);
+    for (int i = 1; i < call->size; i++) {
+        int to = fy_rank_after(call, -i);
+        int from = fy_rank_after(call, i);
+        if (is_in(call, audience, to))
+            send_piece(call, mine, to);
+        if (gathers)
+            recv_piece(call, piece_of(all, from), from);
+    }
+    if (gathers)
+        fy_local_copy(call, piece_of(all, call->rank).data, mine.data, mine.bytes);
+    fy_step_run(call);
+}
+
+static void scatter_pieces(fy_call_t *call, const fy_pieces_t *all, piece_t mine)
+{
+    if (call->rank == call->root) {
+        for (int i = 1; i < call->size; i++)
+            send_piece(call, piece_of(all, fy_rank_after(call, i)), fy_rank_after(call, i));
+        fy_local_copy(call, mine.data, piece_of(all, call->rank).data, mine.bytes);
+    } else {
+        recv_piece(call, mine, call->root);
+    }
+    fy_step_run(call);
+}
+
+/* Folds everybody's piece for this rank into `to`, or into the scratch if that is NULL. */
+static piece_t fold_pieces(fy_call_t *call, const fy_pieces_t *all, char *to)
+{
+    piece_t own = piece_of(all, call->rank);
+    size_t stride = align(own.bytes);
+    size_t others = (size_t)call->size - 1;
+    char *slots = fy_local_scratch(call, others + !to, stride);
+    if (!slots)
+        return own;
+    for (int i = 1; i < call->size; i++) {
+        send_piece(call, piece_of(all, fy_rank_after(call, -i)), fy_rank_after(call, -i));
+        fy_step_recv(call, slots + (size_t)(i - 1) * stride, own.bytes, fy_rank_after(call, i));
+    }
+    fy_step_run(call);
+    to = to ? to : slots + others * stride;
+    fy_local_fold(call, to, own.data, slots, stride, own.bytes);
+    return (piece_t){to, own.bytes};
+}
+
+/* ---- Logarithmic steps ---- */
+
+/* Bruck's all-gather of `bytes` at `send`. Slot i of the result is from the rank i + 1 places after
+ * this one. NULL after a failure. */
+static const char *collect(fy_call_t *call, size_t bytes)
+{
+    int size = call->size;
+    char *slots = fy_local_scratch(call, (size_t)size, bytes);
+    if (!slots)
+        return NULL;
+    if (size > FY_RADIX)
+        fy_local_copy(call, slots, call->send.data, bytes);
+    for (int64_t have = 1; have < size; have *= FY_RADIX) {
+        for (int64_t far = have; far < FY_MIN(have * FY_RADIX, size); far += have) {
+            size_t length = (size_t)FY_MIN(have, size - far) * bytes;
+            fy_step_send(call, have > 1 ? slots : call->send.data, length,
+                         fy_rank_after(call, -far));
+            fy_step_recv(call, slots + (size_t)far * bytes, length, fy_rank_after(call, far));
+        }
+        fy_step_run(call);
+    }
+    return slots + bytes;
+}
+
+/* A broadcast down a tree. */
+static void spread(fy_call_t *call, char *data, size_t bytes)
+{
+    int64_t place = fy_rank_after(call, -call->root);
+    for (int64_t have = 1; have < call->size; have *= FY_RADIX) {
+        int64_t next = FY_MIN(have * FY_RADIX, call->size);
+        for (int64_t far = have; place < have && place + far < next; far += have)
+            fy_step_send(call, data, bytes, fy_rank_after(call, far));
+        if (place >= have && place < next)
+            fy_step_recv(call, data, bytes, fy_rank_after(call, place % have - place));
+        fy_step_run(call);
+    }
+}
+
+/* ---- The collectives ---- */
+
+static void broadcast_small(fy_call_t *call)
+{
+    spread(call, call->recv.data, call->bytes);
+}
+
+static void broadcast_large(fy_call_t *call)
+{
+    fy_pieces_t all = cut(call, call->recv.data);
+    scatter_pieces(call, &all, piece_of(&all, call->rank));
+    gather_pieces(call, piece_of(&all, call->rank), &all, TO_OTHERS);
+}
+
+static void gather_large(fy_call_t *call)
+{
+    gather_pieces(call, (piece_t){call->send.data, call->bytes}, &call->recv,
+                  call->rooted ? TO_ROOT : TO_ALL);
+}
+
+/* Collects what everybody sends, and keeps from each the block that is meant for this rank. */
+static void pick_small(fy_call_t *call)
+{
+    size_t bytes = call->bytes;
+    size_t stride = call->send.bytes;
+    size_t at = stride > bytes ? (size_t)call->rank * bytes : 0;
+    int later = call->size - 1 - call->rank;
+    const char *others = collect(call, stride);
+    if (!others || !call->recv.bytes)
+        return;
+    char *mine = piece_of(&call->recv, call->rank).data;
+    fy_local_copy(call, mine, call->send.data + at, bytes);
+    fy_local_pick(call, mine + bytes, others + at, bytes, later, stride);
+    fy_local_pick(call, call->recv.data, others + (size_t)later * stride + at, bytes, call->rank,
+                  stride);
+}
+
+static void scatter_small(fy_call_t *call)
+{
+    size_t size = (size_t)call->size;
+    size_t bytes = call->bytes;
+    char *all = call->rank == call->root ? call->send.data : fy_local_scratch(call, size, bytes);
+    if (!all)
+        return;
+    spread(call, all, size * bytes);
+    fy_local_copy(call, call->recv.data, all + (size_t)call->rank * bytes, bytes);
+}
+
+static void scatter_large(fy_call_t *call)
+{
+    scatter_pieces(call, &call->send, (piece_t){call->recv.data, call->bytes});
+}
+
+static void all_to_all_large(fy_call_t *call)
+{
+    fy_pieces_t send = call->send;
+    if (fy_pieces_overlap(&send, &call->recv)) {
+        send.data = fy_local_scratch(call, 1, send.bytes);
+        if (!send.data)
+            return;
+        fy_local_copy(call, send.data, call->send.data, send.bytes);
+    }
+    for (int i = 1; i < call->size; i++) {
+        send_piece(call, piece_of(&send, fy_rank_after(call, -i)), fy_rank_after(call, -i));
+        recv_piece(call, piece_of(&call->recv, fy_rank_after(call, i)), fy_rank_after(call, i));
+    }
+    piece_t own = piece_of(&send, call->rank);
+    fy_local_copy(call, piece_of(&call->recv, call->rank).data, own.data, own.bytes);
+    fy_step_run(call);
+}
+
+/* The roll call cannot compare these sizes. So empty pieces are sent too, and a second one tells
+ * every rank whether all have fitted. */
+static void all_to_all_uneven(fy_call_t *call)
+{
+    all_to_all_large(call);
+    fy_roll_call(call);
+    fy_step_run(call);
+}
+
+static void reduce_small(fy_call_t *call)
+{
+    size_t stride = call->send.bytes;
+    size_t at = stride > call->bytes ? (size_t)call->rank * call->bytes : 0;
+    const char *others = collect(call, stride);
+    if (others)
+        fy_local_fold(call, call->recv.data, call->send.data + at, others + at, stride,
+                      call->recv.bytes);
+}
+
+static void reduce_large(fy_call_t *call)
+{
+    fy_pieces_t send = cut(call, call->send.data);
+    fy_pieces_t recv = cut(call, call->recv.data);
+    piece_t mine =
+        fold_pieces(call, &send, call->recv.bytes ? piece_of(&recv, call->rank).data : NULL);
+    gather_pieces(call, mine, &recv, call->rooted ? TO_ROOT : TO_ALL);
+}
+
+static void reduce_scatter_large(fy_call_t *call)
+{
+    fold_pieces(call, &call->send, call->recv.data);
+}
+
+static bool is_small(const fy_call_t *call)
+{
+    size_t size = (size_t)call->size;
+    size_t share = SMALL_IN_ALL / size;
+    switch (call->collective) {
+    case FY_BROADCAST:
+        return call->bytes <= SMALL_BROADCAST || size <= 2;
+    case FY_REDUCE:
+    case FY_ALL_REDUCE:
+        return call->bytes <= share;
+    /* Among few ranks, the direct form of the rest is a single step of few messages. */
+    case FY_GATHER:
+    case FY_SCATTER:
+    case FY_ALL_GATHER:
+        return size > FY_RADIX && call->bytes <= share;
+    case FY_ALL_TO_ALL:
+    case FY_REDUCE_SCATTER:
+        return size > FY_RADIX && call->bytes <= share / size;
+    default:
+        return false;
+    }
+}
+
+void fy_algorithm_run(fy_call_t *call)
+{
+    static void (*const algorithms[FY_COLLECTIVES][2])(fy_call_t *) = {
+        [FY_BARRIER] = {fy_step_run},
+        [FY_BROADCAST] = {broadcast_large, broadcast_small},
+        [FY_GATHER] = {gather_large, pick_small},
+        [FY_SCATTER] = {scatter_large, scatter_small},
+        [FY_ALL_GATHER] = {gather_large, pick_small},
+        [FY_ALL_TO_ALL] = {all_to_all_large, pick_small},
+        [FY_ALL_TO_ALL_V] = {all_to_all_uneven},
+        [FY_REDUCE] = {reduce_large, reduce_small},
+        [FY_ALL_REDUCE] = {reduce_large, reduce_small},
+        [FY_REDUCE_SCATTER] = {reduce_scatter_large, reduce_small},
+    };
+    algorithms[call->collective][is_small(call)](call);
+}

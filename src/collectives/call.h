@@ -1,0 +1,111 @@
+/* One rank's part in one collective, as a series of steps.
+ *
+ * Once `status` is an error, the functions here do nothing, so an algorithm needs no checks. */
+#ifndef FERRY_COLLECTIVES_CALL_H
+#define FERRY_COLLECTIVES_CALL_H
+
+#include "comm/plan.h"
+
+#include <ferry/collectives.h>
+
+enum {
+    FY_RADIX = 8 /* a step of a logarithmic algorithm joins this many ranks */
+};
+
+typedef enum {
+    FY_BARRIER,
+    FY_BROADCAST,
+    FY_GATHER,
+    FY_SCATTER,
+    FY_ALL_GATHER,
+    FY_ALL_TO_ALL,
+    FY_ALL_TO_ALL_V,
+    FY_REDUCE,
+    FY_ALL_REDUCE,
+    FY_REDUCE_SCATTER,
+    FY_COLLECTIVES
+} fy_collective_t;
+
+/* A buffer with a piece for each rank. Without `sizes` they are `step` bytes each, or what is left
+ * of `bytes`. */
+typedef struct {
+    char *data;
+    size_t bytes, step;
+    const size_t *sizes, *offsets;
+} fy_pieces_t;
+
+static inline bool fy_pieces_overlap(const fy_pieces_t *a, const fy_pieces_t *b)
+{
+    uintptr_t from_a = (uintptr_t)b->data - (uintptr_t)a->data;
+    return a->bytes && b->bytes && (from_a < a->bytes || -from_a < b->bytes);
+}
+
+typedef struct {
+    /* What the caller asked for */
+    fy_collective_t collective;
+    ferry_comm_t *comm;
+    ferry_stream_t stream;
+    fy_pieces_t send, recv; /* `bytes` is zero for a buffer that this rank does not use */
+    size_t bytes;           /* of one rank's block */
+    ferry_type_t type;
+    ferry_reduction_t reduction;
+    int root;
+
+    ferry_status_t status;
+    int rank, size;
+    bool rooted;
+    fy_stream_t local;   /* for copies and folds; without a device this thread does them */
+    fy_device_t *device; /* of the buffers; NULL for host memory */
+    char *scratch;
+    fy_plan_t *plans; /* the transfers of the next step */
+    ferry_request_t *requests;
+    size_t planned, capacity;
+} fy_call_t;
+
+/* The rank `distance` places after this one, going round. */
+static inline int fy_rank_after(const fy_call_t *call, int64_t distance)
+{
+    return (int)((call->rank + call->size + distance) % call->size);
+}
+
+/* ---- step.c ---- */
+
+void fy_step_send(fy_call_t *call, const void *from, size_t bytes, int peer);
+void fy_step_recv(fy_call_t *call, void *to, size_t bytes, int peer);
+
+/* Posts the transfers that have been planned, then has the stream or the thread wait for all. */
+void fy_step_run(fy_call_t *call);
+
+/* A barrier that fails on every rank unless all of them make the same call. Its last step is only
+ * planned, so that the first of the algorithm can share it. */
+void fy_roll_call(fy_call_t *call);
+
+/* ---- local.c ---- */
+
+/* Finds the device and checks that buffers and stream suit each other. Starts nothing. */
+ferry_status_t fy_local_locate(fy_call_t *call);
+
+/* Gets the device ready, before the first step. */
+void fy_local_open(fy_call_t *call);
+
+/* Memory of the buffers' kind that lasts until fy_local_close. A call has only one such block. */
+char *fy_local_scratch(fy_call_t *call, size_t count, size_t bytes);
+
+/* Copies `count` blocks that lie `stride` apart, so that they follow each other. */
+void fy_local_pick(fy_call_t *call, char *to, const char *from, size_t bytes, int count,
+                   size_t stride);
+void fy_local_copy(fy_call_t *call, char *to, const char *from, size_t bytes);
+
+/* See fy_fold_t. */
+void fy_local_fold(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
+                   size_t bytes);
+
+/* Gives the scratch back, also after a failure. */
+void fy_local_close(fy_call_t *call);
+
+/* ---- algorithms.c ---- */
+
+/* The choice depends only on what the roll call compares. */
+void fy_algorithm_run(fy_call_t *call);
+
+#endif

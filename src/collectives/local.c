@@ -1,0 +1,164 @@
+/* What a collective does between its steps: copies and folds, and the memory for them. */
+#include "collectives/call.h"
+#include "comm/comm.h"
+#include "device/reduce.h"
+
+#include <stdlib.h>
+
+static fy_device_t *gpu_or_null(fy_device_t *device)
+{
+    return device && device->kind == FERRY_DEVICE_CUDA ? device : NULL;
+}
+
+static const char *place_of(fy_device_t *device)
+{
+    return gpu_or_null(device) ? "a GPU" : "the host";
+}
+
+ferry_status_t fy_local_locate(fy_call_t *call)
+{
+    fy_plan_t plans[2];
+    fy_plan_init(&plans[0], true, call->send.data, call->send.bytes, call->rank, 0, true);
+    fy_plan_init(&plans[1], false, call->recv.data, call->recv.bytes, call->rank, 0, true);
+    ferry_status_t status = fy_plan_locate(plans, 2, call->stream, &call->local);
+    if (status != FERRY_OK)
+        return status;
+    if (call->local.capture)
+        return fy_fail(FERRY_ERR_UNSUPPORTED, "stream is being captured into a CUDA graph, which "
+                                              "collectives do not support");
+    fy_device_t *send = plans[0].memory.device;
+    fy_device_t *recv = plans[1].memory.device;
+    if (call->send.bytes && call->recv.bytes && gpu_or_null(send) != gpu_or_null(recv))
+        return fy_fail(FERRY_ERR_INVALID,
+                       "send (on %s) and recv (on %s) are not on the same device", place_of(send),
+                       place_of(recv));
+    call->device = send ? send : recv;
+    fy_device_t *streams = call->local.device;
+    if (streams && (call->send.bytes || call->recv.bytes) &&
+        gpu_or_null(streams) != gpu_or_null(call->device))
+        return fy_fail(FERRY_ERR_INVALID,
+                       "the buffers (on %s) and the stream (of %s) belong to different devices; "
+                       "pass a stream of their own device, or ferry_no_stream()",
+                       place_of(call->device), place_of(streams));
+    return FERRY_OK;
+}
+
+/* Without a stream of the caller's, the engine's own does the work on device memory. */
+void fy_local_open(fy_call_t *call)
+{
+    fy_device_t *device = call->local.device ? call->local.device : call->device;
+    fy_port_t *port;
+    if (!device)
+        return;
+    call->status = fy_port_get(call->comm->engine, device, &port);
+    if (call->status == FERRY_OK)
+        call->status = fy_reduce_prepare(device);
+    if (call->status == FERRY_OK && !call->local.device)
+        call->local = (fy_stream_t){.device = device, .handle = port->stream};
+}
+
+static ferry_stream_t local_stream(const fy_call_t *call)
+{
+    return (ferry_stream_t){(int)call->local.device->kind, call->local.handle};
+}
+
+/* Transfers without a stream expect their buffers to be ready. */
+static void settle(fy_call_t *call)
+{
+    fy_device_t *device = call->local.device;
+    if (call->status == FERRY_OK && device && call->stream.kind == FERRY_STREAM_NONE)
+        call->status = device->ops->synchronize(device, call->local.handle);
+}
+
+char *fy_local_scratch(fy_call_t *call, size_t count, size_t bytes)
+{
+    static char nothing;
+    ferry_memory_kind_t kind = call->device ? FERRY_MEMORY_DEVICE : FERRY_MEMORY_HOST;
+    void *memory = NULL;
+    if (call->status != FERRY_OK || !count || !bytes)
+        return call->status == FERRY_OK ? &nothing : NULL;
+    if (call->local.device)
+        call->status = ferry_alloc_async(kind, count * bytes, local_stream(call), &memory);
+    else if (!(memory = malloc(count * bytes)))
+        call->status = fy_fail(FERRY_ERR_NOMEM, "out of host memory for %zu bytes", count * bytes);
+    call->scratch = memory;
+    settle(call);
+    return call->status == FERRY_OK ? memory : NULL;
+}
+
+void fy_local_pick(fy_call_t *call, char *to, const char *from, size_t bytes, int count,
+                   size_t stride)
+{
+    fy_device_t *device = call->local.device;
+    fy_job_t jobs[FY_DESK_JOBS];
+    unsigned listed = 0;
+    if (!bytes || !count || to == from)
+        return;
+    for (int i = 0; call->status == FERRY_OK && i < count; i++) {
+        fy_job_t job = {to + (size_t)i * bytes, from + (size_t)i * stride, bytes, 0, false};
+        if (!device) {
+            memcpy(job.to, job.from, bytes);
+            continue;
+        }
+        jobs[listed++] = job;
+        if (listed < FY_DESK_JOBS && i + 1 < count)
+            continue;
+        call->status = device->ops->run(device, call->local.handle, jobs, listed,
+                                        (fy_extent_t){.largest = bytes}, (fy_mark_t){0});
+        listed = 0;
+    }
+    settle(call);
+}
+
+void fy_local_copy(fy_call_t *call, char *to, const char *from, size_t bytes)
+{
+    fy_local_pick(call, to, from, bytes, 1, 0);
+}
+
+void fy_local_fold(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
+                   size_t bytes)
+{
+    fy_fold_t fold = {
+        .to = to,
+        .own = own,
+        .others = others,
+        .stride = stride,
+        .count = bytes / ferry_type_size(call->type),
+        .rank = call->rank,
+        .ranks = call->size,
+        .type = call->type,
+        .reduction = call->reduction,
+    };
+    if (call->status == FERRY_OK)
+        call->status = fy_reduce(&call->local, &fold);
+    settle(call);
+}
+
+static bool is_quiet(void *argument)
+{
+    const ferry_comm_t *comm = argument;
+    return !comm->touching && fy_now() >= comm->quiet_at;
+}
+
+/* UCX or a peer may go on writing for a while after a transfer has failed. Scratch that they
+ * might still reach is never given back. */
+static bool falls_quiet(ferry_comm_t *comm)
+{
+    fy_lock(comm->engine);
+    bool quiet = fy_progress_until(comm->engine, is_quiet, comm, fy_now() + FY_SECOND);
+    fy_progress_hand_over(comm->engine);
+    fy_unlock(comm->engine);
+    return quiet;
+}
+
+void fy_local_close(fy_call_t *call)
+{
+    ferry_status_t status = FERRY_OK;
+    if (!call->scratch || (call->status != FERRY_OK && !falls_quiet(call->comm)))
+        return;
+    if (call->local.device)
+        status = ferry_free_async(call->scratch, local_stream(call));
+    else
+        free(call->scratch);
+    call->status = call->status == FERRY_OK ? status : call->status;
+}

@@ -1,0 +1,40 @@
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+add_executable(ferry-test-collectives ../harness/main.c errors.c model.c order.c results.c trial.c)
+target_link_libraries(ferry-test-collectives PRIVATE test_harness ferry m)
+if(FERRY_HAVE_CUDA)
+  target_link_libraries(ferry-test-collectives PRIVATE CUDA::cudart_static)
+endif()
+
+# suite() comes from the tests of the transfers.
+function(collectives name)
+  suite(${name} PROGRAM ferry-test-collectives ${ARGN})
+endfunction()
+
+set(routed results.every_collective/3/device results.megabytes order.the_host)
+collectives(cpu.collectives CASES results order errors)
+collectives(cpu.collectives_one_queue ENV FERRY_CPU_QUEUE=16 CASES ${routed} errors.sizes*stream)
+collectives(cpu.collectives_staged_tcp ENV FERRY_ROUTE=staged UCX_TLS=tcp
+  CASES ${routed} errors.sizes*stream)
+collectives(cpu.collectives_stand_in ENV FERRY_IPC=stand-in CASES ${routed})
+collectives(cpu.collectives_direct ENV FERRY_ROUTE=direct CASES ${routed} errors.sizes*stream)
+if(FERRY_SANITIZE)
+  collectives(cpu.sanitize_collectives LABELS sanitize
+    CASES results.every_collective/3 results.odd*/3 results.uneven errors.bad errors.sizes)
+endif()
+
+# Without MPS the ranks take turns on the GPU, so these have only what is special to it.
+collectives(gpu.collectives CASES results order errors !*/1 !*/host !*collective/2 !*odd*/2)
+collectives(gpu.collectives_staged_one_queue
+  ENV FERRY_ROUTE=staged UCX_TLS=tcp CUDA_DEVICE_MAX_CONNECTIONS=1
+  CASES results.every_collective/2/device results.megabytes)
+
+if(FERRY_HAVE_MPI)
+  add_executable(collectives-against-mpi against_mpi.c model.c)
+  target_include_directories(collectives-against-mpi PRIVATE ../harness)
+  target_link_libraries(collectives-against-mpi PRIVATE ferry MPI::MPI_C m)
+  add_test(NAME cpu.collectives_against_mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/against_mpi.sh
+           ${MPIEXEC_EXECUTABLE} $<TARGET_FILE:collectives-against-mpi>)
+else()
+  add_test(NAME cpu.collectives_against_mpi COMMAND sh -c "echo built without MPI && exit 77")
+endif()
+set_tests_properties(cpu.collectives_against_mpi PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)

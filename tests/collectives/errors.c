@@ -1,0 +1,207 @@
+/* Bad arguments, ranks that disagree, and ranks that fail. */
+#include "trial.h"
+
+#include <signal.h>
+
+#ifdef TEST_WITH_CUDA
+#include "gpu.h"
+#endif
+
+#define REFUSED(call, ...) (STATUS(call, FERRY_ERR_INVALID), ERROR_SAYS(__VA_ARGS__))
+
+static const char *const waiters[] = {"host", "stream", NULL};
+
+static site_t site_for_waiter(size_t bytes)
+{
+    return job.variant ? site_of(MEMORY_DEVICE, job.stream, bytes)
+                       : site_of(MEMORY_HOST, NO_STREAM, bytes);
+}
+
+TEST(bad_arguments_start_nothing, .ranks = {2})
+{
+    site_t site = site_of(MEMORY_DEVICE, job.stream, 4 * KIB);
+    ferry_comm_t *comm = job.comm;
+    ferry_stream_t on = job.stream;
+    unsigned char *a = site.arena.data, *b = a + 4 * KIB;
+    size_t sizes[] = {8, 8}, other[] = {4, 4}, far[] = {SIZE_MAX - 3, SIZE_MAX - 3};
+    for (collective_t collective = 0; collective < COLLECTIVES; collective++) {
+        call_t call = {collective, 8, FERRY_INT8, FERRY_SUM, job.rank};
+        test_note("%s", call_name(collective));
+        REFUSED(call_run(call, NULL, a, b, on), "comm is NULL");
+        REFUSED(call_run(call, comm, a, b, (ferry_stream_t){7, NULL}), "stream");
+        if (collective == BARRIER)
+            continue;
+        REFUSED(call_run(call, comm, a, NULL, on), "is NULL");
+        if (collective != BROADCAST) {
+            REFUSED(call_run(call, comm, NULL, b, on), "send is NULL");
+            REFUSED(call_run(call, comm, a, a + 1, on), "overlap");
+        }
+        for (call.root = -1; call_has_root(collective) && call.root <= 2; call.root += 3)
+            REFUSED(call_run(call, comm, a, b, on), "root %d", call.root);
+        call = (call_t){collective, SIZE_MAX / 2 + 9, FERRY_INT8, FERRY_SUM, 0};
+        REFUSED(call_run(call, comm, a, b, on), "overflow");
+    }
+    test_note("%s", "");
+    REFUSED(ferry_all_gather(comm, a, b, SIZE_MAX / 2, on), "overflow");
+    REFUSED(ferry_all_reduce(comm, a, b, SIZE_MAX / 8 + 2, FERRY_INT64, FERRY_SUM, on), "overflow");
+    REFUSED(ferry_all_reduce(comm, a, a, GIB, FERRY_INT8, FERRY_SUM, on), "allocation");
+    REFUSED(ferry_all_reduce(comm, a, b, 1, (ferry_type_t)10, FERRY_SUM, on), "type 10");
+    REFUSED(ferry_all_reduce(comm, a, b, 1, FERRY_INT8, (ferry_reduction_t)5, on), "reduction 5");
+    REFUSED(ferry_all_reduce(comm, a + 2, b, 1, FERRY_FLOAT32, FERRY_SUM, on), "aligned");
+    REFUSED(ferry_all_to_all_v(NULL, a, sizes, NULL, b, sizes, NULL, on), "comm is NULL");
+    REFUSED(ferry_all_to_all_v(comm, a, NULL, NULL, b, sizes, NULL, on), "send_bytes is NULL");
+    REFUSED(ferry_all_to_all_v(comm, a, sizes, NULL, b, sizes, far, on), "overflow");
+    REFUSED(ferry_all_to_all_v(comm, a, far, NULL, b, far, NULL, on), "overflow");
+    REFUSED(ferry_all_to_all_v(comm, a, sizes, NULL, b, other, NULL, on), "itself");
+    EQUAL(ferry_type_size((ferry_type_t)-1), 0);
+    trial(&site, (call_t){ALL_REDUCE, 10, FERRY_FLOAT32, FERRY_SUM, 0}, 0);
+}
+
+#ifdef TEST_WITH_CUDA
+TEST(a_wrong_device_and_a_capture_are_refused, .ranks = {2}, .flags = TEST_CUDA)
+{
+    site_t site = site_of(MEMORY_DEVICE, job.stream, 4 * KIB);
+    unsigned char *gpu = site.arena.data, *host = site.expected;
+    cudaGraph_t graph = NULL;
+    REFUSED(ferry_broadcast(job.comm, host, 8, 0, job.stream), "different devices");
+    REFUSED(ferry_all_gather(job.comm, host, gpu, 8, NO_STREAM), "same device");
+    CUDA(cudaStreamBeginCapture(job.stream.handle, cudaStreamCaptureModeGlobal));
+    STATUS(ferry_broadcast(job.comm, gpu, 8, 0, job.stream), FERRY_ERR_UNSUPPORTED);
+    ERROR_SAYS("captur");
+    CUDA(cudaStreamEndCapture(job.stream.handle, &graph));
+    CUDA(cudaGraphDestroy(graph));
+    trial(&site, (call_t){ALL_REDUCE, 10, FERRY_FLOAT32, FERRY_SUM, 0}, 0);
+}
+#endif
+
+static ferry_status_t outcome_of(const site_t *site, ferry_status_t status)
+{
+    stream_sync(job.stream);
+    return status == FERRY_OK ? ferry_comm_status(site->comm) : status;
+}
+
+static ferry_status_t attempt(const site_t *site, call_t call)
+{
+    unsigned char *send = site->arena.data, *recv = send + site->arena.bytes / 2;
+    return outcome_of(site, call_run(call, site->comm, send, recv, site->stream));
+}
+
+/* A timeout would mean that the ranks had hung. */
+static void expect_disagreement(site_t *site, ferry_status_t status)
+{
+    if (status != FERRY_ERR_PEER)
+        STATUS(status, FERRY_ERR_SIZE);
+    ERROR_SAYS("rank ");
+    STATUS(ferry_comm_status(site->comm), status);
+    CHECK(!test_on_all_ranks(status == FERRY_ERR_PEER));
+    ferry_comm_destroy(site->comm);
+}
+
+/* The ranks from `first_odd` on make the odd call. */
+static void disagree(site_t *site, call_t usual, call_t odd, int first_odd)
+{
+    OK(ferry_comm_split(job.comm, 0, 0, &site->comm));
+    test_note("%s of %zu against %s of %zu, type %d, reduction %d, root %d, from rank %d on",
+              call_name(usual.collective), usual.count, call_name(odd.collective), odd.count,
+              (int)odd.type, (int)odd.reduction, odd.root, first_odd);
+    expect_disagreement(site, attempt(site, job.rank < first_odd ? usual : odd));
+}
+
+TEST(sizes_that_differ_fail_every_rank, .ranks = {3}, .variants = waiters, .seconds = 40)
+{
+    static const size_t counts[][2] = {{8, 9}, {5, 0}, {1, 300000}, {300001, 300000}};
+    site_t site = site_for_waiter(MIB);
+    for (collective_t collective = 0; collective < BARRIER; collective++) {
+        for (int i = 0; i < COUNT(counts); i++) {
+            if (!job.cuda || i == (int)collective % COUNT(counts))
+                disagree(&site, (call_t){.collective = collective, .count = counts[i][0]},
+                         (call_t){.collective = collective, .count = counts[i][1]}, 2);
+        }
+    }
+    size_t out[] = {4, 4, 4}, in[] = {4, job.rank == 2 ? 5 : 4, 4};
+    OK(ferry_comm_split(job.comm, 0, 0, &site.comm));
+    ferry_status_t status = ferry_all_to_all_v(site.comm, site.arena.data, out, NULL,
+                                               site.arena.data + KIB, in, NULL, site.stream);
+    expect_disagreement(&site, outcome_of(&site, status));
+}
+
+TEST(calls_that_differ_fail_every_rank, .ranks = {2}, .variants = waiters, .seconds = 40)
+{
+    site_t site = site_for_waiter(KIB);
+    for (collective_t one = 0; one < COLLECTIVES; one++) {
+        call_t usual = {one, 8, FERRY_INT32, FERRY_SUM, 0};
+        for (collective_t other = one + 1; other < COLLECTIVES && !job.cuda; other++)
+            disagree(&site, usual, (call_t){other, 8, FERRY_INT32, FERRY_SUM, 0}, 1);
+        if (call_has_root(one))
+            disagree(&site, usual, (call_t){one, 8, FERRY_INT32, FERRY_SUM, 1}, 1);
+        if (one >= REDUCE && one != BARRIER) {
+            disagree(&site, usual, (call_t){one, 8, FERRY_FLOAT32, FERRY_SUM, 0}, 1);
+            disagree(&site, usual, (call_t){one, 8, FERRY_INT32, FERRY_MAX, 0}, 1);
+        }
+    }
+}
+
+TEST(many_ranks_hear_of_a_disagreement, .ranks = {10}, .variants = waiters, .flags = TEST_CPU,
+     .seconds = 60)
+{
+    site_t site = site_for_waiter(MIB);
+    call_t broadcast = {.collective = BROADCAST, .count = 8};
+    call_t all_reduce = {.collective = ALL_REDUCE, .count = 8};
+    disagree(&site, broadcast, (call_t){.collective = BROADCAST, .count = 9}, 9);
+    disagree(&site, broadcast, (call_t){.collective = BROADCAST, .count = 8, .root = 7}, 5);
+    disagree(&site, all_reduce, (call_t){.collective = ALL_REDUCE, .count = 9}, 9);
+    disagree(&site, all_reduce, (call_t){.collective = ALL_REDUCE, .count = 100000}, 5);
+    disagree(&site, all_reduce, (call_t){.collective = BARRIER}, 1);
+}
+
+TEST(the_error_names_the_call_and_the_cause, .ranks = {2}, .flags = TEST_CPU)
+{
+    site_t site = site_of(MEMORY_HOST, NO_STREAM, KIB);
+    call_t call = {job.rank ? ALL_GATHER : ALL_REDUCE, 8, FERRY_INT8, FERRY_SUM, 0};
+    if (attempt(&site, call) == FERRY_ERR_SIZE) {
+        ERROR_SAYS("ferry_%s", call_name(call.collective));
+        ERROR_SAYS("rank %d", job.next);
+        ERROR_SAYS("another collective");
+    }
+    CHECK(!test_on_all_ranks(ferry_barrier(job.comm, NO_STREAM) != FERRY_ERR_SIZE));
+    test_comm_destroy();
+}
+
+TEST(a_killed_rank_fails_the_others, .ranks = {3}, .variants = waiters, .flags = TEST_FRESH)
+{
+    site_t site = site_for_waiter(MIB);
+    call_t call = {ALL_REDUCE, 100000, FERRY_INT32, FERRY_SUM, 0};
+    trial(&site, call, 0);
+    test_barrier();
+    if (job.rank == 2)
+        test_linger();
+    if (job.rank == 0)
+        test_kill(2, SIGKILL);
+    STATUS(attempt(&site, call), FERRY_ERR_PEER);
+    test_comm_destroy();
+}
+
+TEST(an_absent_rank_gives_a_timeout, .ranks = {2}, .variants = waiters, .flags = TEST_NO_COMM)
+{
+    test_setenv("FERRY_TIMEOUT", "200ms");
+    job.comm = test_comm_create();
+    site_t site = site_for_waiter(KIB);
+    if (job.rank == 0) {
+        STATUS(attempt(&site, (call_t){.collective = ALL_REDUCE, .count = 8}), FERRY_ERR_TIMEOUT);
+        ERROR_SAYS("rank 1");
+    }
+    test_barrier();
+    test_comm_destroy();
+}
+
+TEST(a_rank_without_memory_fails_the_others, .ranks = {3}, .flags = TEST_NO_COMM | TEST_CPU,
+     .env = "FERRY_ROUTE=staged")
+{
+    if (job.rank == 1)
+        test_setenv("FERRY_STAGING_LIMIT", "64K");
+    job.comm = test_comm_create();
+    site_t site = site_of(MEMORY_DEVICE, job.stream, MIB);
+    STATUS(attempt(&site, (call_t){.collective = ALL_REDUCE, .count = MIB}),
+           job.rank == 1 ? FERRY_ERR_NOMEM : FERRY_ERR_PEER);
+    test_comm_destroy();
+}
