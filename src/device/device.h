@@ -148,6 +148,8 @@ ferry_status_t fy_stream_require(ferry_stream_t stream, fy_stream_t *on);
 ferry_status_t fy_stream_use(ferry_stream_t stream, fy_stream_t *on);
 ferry_status_t fy_stream_refuse_capture(const fy_stream_t *on, const char *what);
 
+bool fy_is_default_stream(ferry_stream_t stream);
+
 /* Has the stream raise the cell's flag to its next value, which is then `issued`. */
 ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_cell_t *cell);
 

@@ -21,6 +21,8 @@ typedef struct {
 } queue_t;
 
 struct fy_cpu_stream {
+    fy_list_t node;
+    fy_team_t *team;
     queue_t *queue;
     uint64_t identity;
     uint64_t submitted, completed;
@@ -30,6 +32,13 @@ struct fy_cpu_stream {
 /* With FERRY_CPU_QUEUE all streams share this queue, as CUDA's may share one. */
 static pthread_mutex_t common_lock = PTHREAD_MUTEX_INITIALIZER;
 static queue_t *common_queue;
+static fy_list_t streams = {&streams, &streams};
+
+static void free_stream(fy_cpu_stream_t *stream)
+{
+    fy_team_destroy(stream->team);
+    free(stream);
+}
 
 static void poll_briefly(queue_t *queue)
 {
@@ -60,7 +69,7 @@ static void *dispatch(void *argument)
         pthread_mutex_lock(&queue->lock);
         queue->length--;
         if (++stream->completed == stream->submitted && stream->destroyed)
-            free(stream);
+            free_stream(stream);
         pthread_cond_broadcast(&queue->drained);
         pthread_mutex_unlock(&queue->lock);
     }
@@ -111,6 +120,7 @@ ferry_status_t fy_cpu_stream_create(fy_cpu_stream_t **stream)
     if (status == FERRY_OK) {
         made->identity = ++identities | UINT64_C(1) << 63;
         made->queue->streams++;
+        fy_list_append(&streams, &made->node);
         if (made->queue->depth)
             common_queue = made->queue;
     }
@@ -127,6 +137,7 @@ void fy_cpu_stream_destroy(fy_cpu_stream_t *stream)
 {
     queue_t *queue = stream->queue;
     pthread_mutex_lock(&common_lock);
+    fy_list_remove(&stream->node);
     bool last = --queue->streams == 0;
     if (last && queue == common_queue)
         common_queue = NULL;
@@ -134,7 +145,7 @@ void fy_cpu_stream_destroy(fy_cpu_stream_t *stream)
     pthread_mutex_lock(&queue->lock);
     stream->destroyed = true;
     if (stream->completed == stream->submitted)
-        free(stream);
+        free_stream(stream);
     queue->stop = last;
     pthread_cond_signal(&queue->filled);
     pthread_mutex_unlock(&queue->lock);
@@ -171,4 +182,19 @@ void fy_cpu_stream_synchronize(fy_cpu_stream_t *stream)
 uint64_t fy_cpu_stream_identity(void *stream)
 {
     return ((fy_cpu_stream_t *)stream)->identity;
+}
+
+bool fy_cpu_stream_exists(const fy_cpu_stream_t *stream)
+{
+    bool found = false;
+    pthread_mutex_lock(&common_lock);
+    FY_EACH (node, &streams)
+        found |= FY_OWNER(node, fy_cpu_stream_t, node) == stream;
+    pthread_mutex_unlock(&common_lock);
+    return found;
+}
+
+fy_team_t **fy_cpu_stream_team(fy_cpu_stream_t *stream)
+{
+    return &stream->team;
 }

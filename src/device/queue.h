@@ -3,8 +3,7 @@
 #define FERRY_DEVICE_QUEUE_H
 
 #include "base/list.h"
-
-#include <ferry.h>
+#include "device/team.h"
 
 typedef struct fy_cpu_stream fy_cpu_stream_t;
 
@@ -23,5 +22,10 @@ void fy_cpu_stream_destroy(fy_cpu_stream_t *stream);
 void fy_cpu_stream_submit(fy_cpu_stream_t *stream, fy_task_t *task);
 
 void fy_cpu_stream_synchronize(fy_cpu_stream_t *stream);
+
+bool fy_cpu_stream_exists(const fy_cpu_stream_t *stream);
+
+/* Only the stream's tasks may touch it. The stream destroys the team. */
+fy_team_t **fy_cpu_stream_team(fy_cpu_stream_t *stream);
 
 #endif
