@@ -44,7 +44,7 @@ bool fy_copy_next(const fy_op_t *op, bool rest, fy_job_t *job)
 
 void fy_copy_offer(fy_op_t *op)
 {
-    if (op->copy.copier)
+    if (op->copy.copier && op->copy.copier->station->count == 1)
         fy_station_advance(op->copy.copier->station);
 }
 
@@ -117,6 +117,11 @@ void fy_copy_advance(fy_op_t *op)
     if (awaited && (station->copiers == 1 || pushes))
         return;
     copy->overdue |= op->slept;
+    /* The grace starts afresh if the station has come since, as it may be about to take all. */
+    if (awaited && copy->overdue && !copy->reprieved) {
+        copy->reprieved = true;
+        copy->overdue = false;
+    }
     if (!copy->overdue && (awaited || !op->host_waited)) {
         fy_op_sleep(op, FY_GRACE, 1);
         return;

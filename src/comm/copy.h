@@ -14,7 +14,7 @@ fy_copy_t fy_copy_open(const fy_op_t *op, char *to, const char *from, size_t ava
 /* The part to copy next, if there is one worth a launch. `rest` accepts only the last part. */
 bool fy_copy_next(const fy_op_t *op, bool rest, fy_job_t *job);
 
-/* Lets the waiting stream take the copy now. */
+/* Lets a stream that waits for nothing else take the copy now. */
 void fy_copy_offer(fy_op_t *op);
 
 /* Launches it on the private stream if no other stream is about to take it. */

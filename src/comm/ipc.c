@@ -193,7 +193,11 @@ static void advance_receive(fy_op_t *op)
     }
     if (op->ipc.pulled || !op->ready || op->status != FERRY_PENDING)
         return;
-    if (!op->ipc.offered)
+    /* A stream that has been told to wait will probably get there, and pull, in a moment. */
+    op->copy.overdue |= op->slept;
+    if (!op->ipc.offered && op->copy.copier && !op->copy.overdue)
+        fy_op_sleep(op, FY_GRACE, 1);
+    else if (!op->ipc.offered)
         offer(op);
     else if (op->ipc.asked && fy_copy_recall(op))
         answer(op);

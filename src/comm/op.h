@@ -32,6 +32,7 @@ typedef struct {
     bool remote;       /* `to` is outside the device */
     bool local;        /* both ends are the device's own memory */
     bool overdue;      /* its grace has run out */
+    bool reprieved;    /* and has been renewed once */
     unsigned launches; /* on the private stream, and not yet finished */
     fy_seat_t *copier; /* the stream wait that has a kernel for it */
     fy_seat_t *runner; /* where a part of it has been granted */

@@ -119,8 +119,9 @@ static bool decide(fy_station_t *station)
 {
     bool must_ask = false;
     fy_job_t job;
-    for (unsigned i = 0; i < station->copiers; i++) {
-        const fy_op_t *op = station->seats[i].op;
+    for (unsigned n = 0, start = station->laggard; n < station->copiers; n++) {
+        station->laggard = (start + n) % station->copiers;
+        const fy_op_t *op = station->seats[station->laggard].op;
         if (needs_no_kernel(op))
             continue;
         /* Recalling the other seats' launches would only have them launched again. */

@@ -38,6 +38,7 @@ struct fy_station {
     fy_itinerary_t itinerary;
     unsigned steps;
     unsigned step;    /* how many have been released */
+    unsigned laggard; /* the seat that last kept the next step back, and likely still does */
     unsigned running; /* seats with a grant */
     uint32_t running_ticket;
     bool private, arrived, released;

@@ -7,10 +7,10 @@
 #include <string.h>
 
 enum {
-    ONE_BLOCK_BYTES = 64 << 10, /* up to here, more blocks cost more than they gain */
-    BLOCK_BYTES = 32 << 10,
-    BLOCKS_PER_MULTIPROCESSOR = 1,
-    LARGE_THREADS = 1024,
+    ONE_BLOCK_BYTES = 32 << 10, /* up to here, more blocks cost more than they gain */
+    BLOCK_BYTES = 8 << 10,
+    BLOCKS_PER_MULTIPROCESSOR = 4,
+    LARGE_THREADS = 256,
     SMALL_THREADS = 128, /* enough to read a full desk */
     THREAD_BYTES = 32
 };
@@ -84,7 +84,8 @@ static grid_t grid_for(fy_device_t *device, fy_extent_t extent, unsigned rows)
     unsigned full = fy_gpu_of(device)->multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
     unsigned limit = FY_MAX((extent.width ? extent.width : full) / rows, 1);
     grid.columns = (unsigned)FY_MIN((extent.largest + BLOCK_BYTES - 1) / BLOCK_BYTES, limit);
-    grid.threads = LARGE_THREADS;
+    /* Few blocks need all of their threads to keep a link busy. */
+    grid.threads = extent.width && grid.columns == limit ? FY_BLOCK_THREADS : LARGE_THREADS;
     return grid;
 }
 
