@@ -1,0 +1,152 @@
+/* Events within one process. */
+#include "support.h"
+
+#include "device/janitor.h"
+
+static const char *const flag_names[] = {"plain", "blocking", "interprocess", NULL};
+static const unsigned flag_values[] = {0, FERRY_EVENT_BLOCKING, FERRY_EVENT_INTERPROCESS};
+
+TEST(an_event_follows_its_stream_and_can_be_reused, ALONE, .variants = flag_names)
+{
+    ferry_event_t event = event_new(job.device, flag_values[job.variant]);
+    OK(ferry_event_wait(event, 0));
+    OK(ferry_stream_wait_event(job.stream, event));
+    for (int round = 0; round < 3; round++) {
+        ferry_event_t gate = gate_close(job.stream);
+        OK(ferry_event_record(event, job.stream));
+        STATUS(ferry_event_wait(event, 0), FERRY_PENDING);
+        STATUS(ferry_event_wait(event, 5), FERRY_PENDING);
+        gate_open(gate);
+        OK(ferry_event_wait(event, job.patience_ms));
+        OK(ferry_event_wait(event, 0));
+    }
+    OK(ferry_event_destroy(event));
+}
+
+static const char *const pairings[] = {"device_for_device", "cpu_for_device", "device_for_cpu",
+                                       NULL};
+
+TEST(any_stream_waits_for_any_event_as_it_was_then, ALONE, .variants = pairings)
+{
+    int calls = 0;
+    ferry_device_t source = job.variant == 2 ? cpu : job.device;
+    ferry_stream_t first = {0}, second = {0};
+    OK(ferry_stream_create(source, &first));
+    OK(ferry_stream_create(job.variant == 1 ? cpu : job.device, &second));
+    ferry_event_t event = event_new(source, 0), gate = gate_close(first);
+    OK(ferry_event_record(event, first));
+    OK(ferry_stream_wait_event(second, event));
+    OK(ferry_stream_call(second, count_task, &calls));
+
+    OK(ferry_event_record(event, NO_STREAM));
+    OK(ferry_event_finish(event, FERRY_OK));
+    OK(ferry_event_destroy(event));
+    CHECK(is_held(second));
+    EQUAL(counted(&calls), 0);
+    gate_open(gate);
+    OK(ferry_stream_synchronize(second));
+    EQUAL(counted(&calls), 1);
+    EQUAL(fy_parks, 0);
+    OK(ferry_stream_destroy(second));
+    OK(ferry_stream_destroy(first));
+}
+
+TEST(timing_events_measure_the_work_between_them, ALONE)
+{
+    ferry_event_t start = event_new(job.device, FERRY_EVENT_TIMING);
+    ferry_event_t end = event_new(job.device, FERRY_EVENT_TIMING), plain = event_new(job.device, 0);
+    double ms = -1;
+    int64_t began = test_now_ms();
+    OK(ferry_event_record(start, job.stream));
+    REFUSED(ferry_event_elapsed(start, end, &ms), "end was not recorded");
+    REFUSED(ferry_event_elapsed(plain, start, &ms), "FERRY_EVENT_TIMING");
+    OK(ferry_event_wait(start, job.patience_ms));
+    ferry_event_t gate = gate_close(job.stream);
+    OK(ferry_event_record(end, job.stream));
+    STATUS(ferry_event_elapsed(start, end, &ms), FERRY_PENDING);
+    test_sleep_ms(30);
+    gate_open(gate);
+    OK(ferry_event_wait(end, job.patience_ms));
+    OK(ferry_event_elapsed(start, end, &ms));
+    AT_MOST(28, ms);
+    AT_MOST(ms, test_now_ms() - began + 2);
+    OK(ferry_event_destroy(plain));
+    OK(ferry_event_destroy(end));
+    OK(ferry_event_destroy(start));
+}
+
+static const char *const endings[] = {"failed", "destroyed", NULL};
+
+TEST(a_failure_releases_and_reaches_the_waiters, ALONE, .variants = endings)
+{
+    ferry_status_t expected = job.variant ? FERRY_ERR_CANCELED : FERRY_ERR_PEER;
+    ferry_event_t event = event_new(job.device, 0);
+    OK(ferry_event_record(event, NO_STREAM));
+    OK(ferry_stream_wait_event(job.stream, event));
+    EQUAL(fy_parks, 1);
+    CHECK(is_held(job.stream));
+    OK(job.variant ? ferry_event_destroy(event) : ferry_event_finish(event, expected));
+    STATUS(ferry_stream_synchronize(job.stream), expected);
+    ERROR_SAYS("waited for an event that failed");
+    OK(ferry_stream_synchronize(job.stream));
+    EQUAL(fy_parks, 0);
+    if (job.variant)
+        return;
+    STATUS(ferry_event_wait(event, 0), expected);
+    STATUS(ferry_stream_wait_event(job.stream, event), expected);
+    OK(ferry_event_record(event, job.stream));
+    OK(ferry_event_wait(event, job.patience_ms));
+    OK(ferry_event_destroy(event));
+}
+
+static void finish_task(void *event)
+{
+    test_sleep_ms(10);
+    ferry_event_finish(*(ferry_event_t *)event, FERRY_ERR_SIZE);
+}
+
+TEST(a_task_can_wake_a_waiting_host, ALONE)
+{
+    ferry_event_t event = event_new(job.device, FERRY_EVENT_BLOCKING);
+    OK(ferry_event_record(event, NO_STREAM));
+    OK(ferry_stream_call(job.stream, finish_task, &event));
+    STATUS(ferry_event_wait(event, FERRY_FOREVER), FERRY_ERR_SIZE);
+    stream_sync(job.stream);
+    OK(ferry_event_destroy(event));
+}
+
+TEST(misuse_is_named, ALONE)
+{
+    ferry_event_t event = event_new(job.device, 0), unmade;
+    ferry_event_handle_t handle = {{0}};
+    REFUSED(ferry_event_create(job.device, 8, &unmade), "flags");
+    REFUSED(ferry_event_finish(event, FERRY_OK), "ferry_no_stream");
+    REFUSED(ferry_event_wait(event, -2), "timeout_ms");
+    REFUSED(ferry_event_export(event, &handle), "FERRY_EVENT_INTERPROCESS");
+    REFUSED(ferry_event_import(&handle, &unmade), "ferry_event_export");
+    OK(ferry_event_record(event, NO_STREAM));
+    REFUSED(ferry_event_record(event, job.stream), "ferry_event_finish");
+    REFUSED(ferry_event_finish(event, FERRY_PENDING), "status");
+    OK(ferry_event_finish(event, FERRY_OK));
+    REFUSED(ferry_event_finish(event, FERRY_OK), "finished already");
+    OK(ferry_event_destroy(event));
+    REFUSED(ferry_event_destroy(event), "destroyed");
+    REFUSED(ferry_event_wait(event, 0), "destroyed");
+    REFUSED(ferry_stream_wait_event(job.stream, (ferry_event_t){0}), "never created");
+    OK(ferry_event_destroy((ferry_event_t){0}));
+}
+
+TEST(an_interprocess_event_has_a_limit_of_pending_records, ALONE_AND(TEST_CPU))
+{
+    ferry_event_t event = event_new(job.device, FERRY_EVENT_INTERPROCESS);
+    for (int lap = 0; lap < 2; lap++) {
+        ferry_event_t gate = gate_close(job.stream);
+        for (int i = 0; i < 256; i++)
+            OK(ferry_event_record(event, job.stream));
+        STATUS(ferry_event_record(event, job.stream), FERRY_ERR_NOMEM);
+        ERROR_SAYS("256");
+        gate_open(gate);
+        OK(ferry_event_wait(event, job.patience_ms));
+    }
+    OK(ferry_event_destroy(event));
+}

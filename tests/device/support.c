@@ -1,0 +1,53 @@
+#include "support.h"
+
+#include "process.h"
+
+const ferry_device_t cpu = {FERRY_DEVICE_CPU, 0};
+
+ferry_event_t event_new(ferry_device_t device, unsigned flags)
+{
+    ferry_event_t event = {0};
+    OK(ferry_event_create(device, flags, &event));
+    return event;
+}
+
+ferry_event_t gate_close(ferry_stream_t stream)
+{
+    ferry_event_t gate = event_new(cpu, 0);
+    OK(ferry_event_record(gate, NO_STREAM));
+    OK(ferry_stream_wait_event(stream, gate));
+    return gate;
+}
+
+void gate_open(ferry_event_t gate)
+{
+    OK(ferry_event_finish(gate, FERRY_OK));
+    OK(ferry_event_destroy(gate));
+}
+
+bool is_held(ferry_stream_t stream)
+{
+    ferry_event_t event = event_new(stream.kind == FERRY_STREAM_CPU ? cpu : job.device, 0);
+    OK(ferry_event_record(event, stream));
+    ferry_status_t status = ferry_event_wait(event, 20);
+    OK(ferry_event_destroy(event));
+    return status == FERRY_PENDING;
+}
+
+void await_threads(int count)
+{
+    int64_t deadline = test_now_ms() + job.patience_ms;
+    while (process_threads() > count && test_now_ms() < deadline)
+        test_sleep_ms(2);
+    AT_MOST(process_threads(), count);
+}
+
+void count_task(void *counter)
+{
+    __atomic_fetch_add((int *)counter, 1, __ATOMIC_SEQ_CST);
+}
+
+int counted(const int *counter)
+{
+    return __atomic_load_n(counter, __ATOMIC_SEQ_CST);
+}
