@@ -21,7 +21,7 @@ from support import (
 
 BENCH = BIN / "ferry-bench"
 SWEEPS = ["pingpong", "bandwidth", "two-way", "chain"]
-TIMED = [*SWEEPS, "rate", "exchange", "ring"]
+TIMED = [*SWEEPS, "rate", "exchange", "ring", "allreduce"]
 
 Row = dict[str, Any]
 

@@ -84,3 +84,17 @@ void channel_exchange(const channel_t *channel, const group_t *group)
     if (channel->staged)
         copy_in(channel->arena, group);
 }
+
+void channel_all_reduce(const channel_t *channel, void *send, void *recv, size_t count)
+{
+    size_t bytes = count * sizeof(uint32_t);
+    transfer_t buffers[] = {{.send = true, .buffer = send, .bytes = bytes},
+                            {.buffer = recv, .bytes = bytes}};
+    group_t group = {buffers, 2, channel->arena->memory->device->stream};
+    group_t seen = translate(channel, &group);
+    prepare(channel, &group);
+    channel->library->all_reduce(seen.transfers[0].buffer, seen.transfers[1].buffer, count,
+                                 seen.stream);
+    if (channel->staged)
+        copy_in(channel->arena, &group);
+}

@@ -46,6 +46,8 @@ typedef struct {
     bool (*exchange)(const group_t *group); /* posts and waits, or returns false to decline */
     void (*settle)(void);                   /* after a batch, untimed */
     void (*progress)(void);                 /* while this rank waits for a control message */
+    /* Sums 32-bit integers over all ranks, with the stream as in a group. */
+    void (*all_reduce)(const void *send, void *recv, size_t count, ferry_stream_t stream);
     /* Makes one transfer, and on the receiver names its route. */
     const char *(*route)(const transfer_t *transfer);
 } library_t;
@@ -84,6 +86,9 @@ channel_t channel_open(const library_t *library, arena_t *arena);
 void channel_post(const channel_t *channel, const group_t *group);
 void channel_wait(const channel_t *channel, const group_t *group);
 void channel_exchange(const channel_t *channel, const group_t *group);
+
+/* In the order of the arena's stream. */
+void channel_all_reduce(const channel_t *channel, void *send, void *recv, size_t count);
 
 /* Whether UCX, with the variables as they are now, can take GPU pointers. */
 bool ucx_has_cuda(void);

@@ -115,6 +115,7 @@ static bool can_run(const task_t *task, const library_t *library)
     bool has_streams = library->knows_streams && device->stream.kind != FERRY_STREAM_NONE;
     return state && state->usable && (device->is_gpu || !library->gpu_only) &&
            (library == &ferry_library || !task->workload->ferry_only) &&
+           (library->all_reduce || !task->workload->needs_all_reduce) &&
            (has_streams || !task->workload->needs_streams) &&
            (!task->workload->needs_graphs || task->arena->memory->device->capture);
 }

@@ -1,6 +1,7 @@
 #include "job.h"
 #include "library.h"
 
+#include <ferry/collectives.h>
 #include <stdio.h>
 
 enum {
@@ -59,6 +60,11 @@ static bool exchange(const group_t *group)
     return true;
 }
 
+static void all_reduce(const void *send, void *recv, size_t count, ferry_stream_t stream)
+{
+    must(ferry_all_reduce(job.comm, send, recv, count, FERRY_UINT32, FERRY_SUM, stream));
+}
+
 static void settle(void)
 {
     must(ferry_flush(job.comm));
@@ -78,5 +84,6 @@ const library_t ferry_library = {.name = "ferry",
                                  .post = post,
                                  .wait = wait_posted,
                                  .exchange = exchange,
+                                 .all_reduce = all_reduce,
                                  .settle = settle,
                                  .route = route};

@@ -69,9 +69,16 @@ static bool exchange(const group_t *group)
     return true;
 }
 
+static void all_reduce(const void *send, void *recv, size_t count, ferry_stream_t stream)
+{
+    (void)stream;
+    MPI_Allreduce(send, recv, (int)count, MPI_UINT32_T, MPI_SUM, MPI_COMM_WORLD);
+}
+
 const library_t mpi_library = {.name = "mpi",
                                .summary = "MPI, after a stream synchronisation",
                                .open = open_mpi,
                                .post = post,
                                .wait = wait_posted,
-                               .exchange = exchange};
+                               .exchange = exchange,
+                               .all_reduce = all_reduce};

@@ -13,7 +13,9 @@ typedef struct {
 } nccl_id_t;
 
 enum {
-    NCCL_CHAR = 0
+    NCCL_CHAR = 0,
+    NCCL_UINT32 = 3,
+    NCCL_SUM = 0
 };
 
 static struct {
@@ -26,6 +28,8 @@ static struct {
     int (*GroupEnd)(void);
     int (*Send)(const void *buffer, size_t count, int type, int peer, void *comm, void *stream);
     int (*Recv)(void *buffer, size_t count, int type, int peer, void *comm, void *stream);
+    int (*AllReduce)(const void *send, void *recv, size_t count, int type, int op, void *comm,
+                     void *stream);
 } nccl;
 
 static void *comm;
@@ -39,7 +43,7 @@ static bool load(void)
     void *handle = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
     return handle && LOAD(GetVersion) && LOAD(GetUniqueId) && LOAD(CommInitRank) &&
            LOAD(CommDestroy) && LOAD(GetErrorString) && LOAD(GroupStart) && LOAD(GroupEnd) &&
-           LOAD(Send) && LOAD(Recv);
+           LOAD(Send) && LOAD(Recv) && LOAD(AllReduce);
 }
 
 static void nccl_must(int result)
@@ -142,6 +146,11 @@ static bool exchange(const group_t *group)
     return true;
 }
 
+static void all_reduce(const void *send, void *recv, size_t count, ferry_stream_t stream)
+{
+    nccl_must(nccl.AllReduce(send, recv, count, NCCL_UINT32, NCCL_SUM, comm, stream.handle));
+}
+
 static void close_nccl(void)
 {
     nccl_must(nccl.CommDestroy(comm));
@@ -157,4 +166,5 @@ const library_t nccl_library = {.name = "nccl",
                                 .post = post,
                                 .wait = wait_posted,
                                 .close = close_nccl,
-                                .exchange = exchange};
+                                .exchange = exchange,
+                                .all_reduce = all_reduce};
