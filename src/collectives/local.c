@@ -43,7 +43,8 @@ ferry_status_t fy_local_locate(fy_call_t *call)
     return FERRY_OK;
 }
 
-/* Without a stream of the caller's, the engine's own does the work on device memory. */
+/* Opening the port loads the kernels. Without a stream of the caller's, the port's own does the
+ * work on device memory. */
 void fy_local_open(fy_call_t *call)
 {
     fy_device_t *device = call->local.device ? call->local.device : call->device;
@@ -51,8 +52,6 @@ void fy_local_open(fy_call_t *call)
     if (!device)
         return;
     call->status = fy_port_get(call->comm->engine, device, &port);
-    if (call->status == FERRY_OK)
-        call->status = fy_reduce_prepare(device);
     if (call->status == FERRY_OK && !call->local.device)
         call->local = (fy_stream_t){.device = device, .handle = port->stream};
 }

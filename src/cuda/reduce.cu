@@ -1,4 +1,4 @@
-/* The kernel that reduces. Its image is apart from the transfers', which need not load it. */
+/* The kernel that reduces. One launch folds the arrays of all ranks, of any type. */
 #include "device/reduce_math.h"
 
 namespace

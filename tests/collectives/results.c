@@ -111,7 +111,8 @@ static size_t lay_out(const size_t *sizes, size_t *offsets, bool given)
 
 static void try_uneven(const site_t *site, size_t unit, bool offsets, bool in_place)
 {
-    size_t out[TEST_MAX_RANKS], out_at[TEST_MAX_RANKS], in[TEST_MAX_RANKS], in_at[TEST_MAX_RANKS];
+    size_t out[TEST_MAX_RANKS] = {0}, out_at[TEST_MAX_RANKS] = {0};
+    size_t in[TEST_MAX_RANKS] = {0}, in_at[TEST_MAX_RANKS] = {0};
     for (int peer = 0; peer < job.size; peer++) {
         out[peer] = uneven(job.rank, peer, unit);
         in[peer] = uneven(peer, job.rank, unit);
