@@ -158,10 +158,11 @@ void fy_cuda_survey(fy_gpus_t *gpus)
 {
     int count = fy_cuda_count();
     fy_device_t *current = fy_cuda_current();
+    uint32_t chosen = current ? 1U << current->index % FY_GPUS_MAX : fy_open_gpus();
     *gpus = (fy_gpus_t){.count = (uint32_t)count};
     for (int from = 0; from < count; from++) {
         gpus->uuids[from] = uuid_of(from);
-        if (!current || current->index == from)
+        if (!chosen || chosen >> from & 1)
             gpus->in_use |= 1U << from;
         for (int to = 0; to < count; to++) {
             int reaches = from == to;

@@ -76,12 +76,12 @@ ferry_status_t ferry_device_info(ferry_device_t device, ferry_device_info_t *inf
 static ferry_status_t read_local_rank(int *local_rank)
 {
     static const char *const names[] = {
+        "FERRY_RANK",
         "LOCAL_RANK",
         "OMPI_COMM_WORLD_LOCAL_RANK",
         "MV2_COMM_WORLD_LOCAL_RANK",
         "MPI_LOCALRANKID",
         "SLURM_LOCALID",
-        "FERRY_RANK",
     };
     *local_rank = 0;
     for (size_t i = 0; i < FY_COUNT(names); i++) {

@@ -149,6 +149,7 @@ ferry_status_t fy_stream_use(ferry_stream_t stream, fy_stream_t *on);
 ferry_status_t fy_stream_refuse_capture(const fy_stream_t *on, const char *what);
 
 bool fy_is_default_stream(ferry_stream_t stream);
+uint32_t fy_open_gpus(void); /* a bit for each that ferry_device_open has been called on */
 
 /* Has the stream raise the cell's flag to its next value, which is then `issued`. */
 ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_cell_t *cell);
@@ -166,7 +167,7 @@ uint64_t fy_cpu_stream_identity(void *stream);
 /* The GPUs that a process may use, and which of them can map each other's memory. */
 typedef struct {
     uint32_t count;
-    uint32_t in_use; /* a bit for the current one, or for all if none is current */
+    uint32_t in_use; /* a bit for the current one, or else for each open one, or else for all */
     fy_uuid_t uuids[FY_GPUS_MAX];
     uint32_t reaches[FY_GPUS_MAX];
 } fy_gpus_t;

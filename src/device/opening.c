@@ -200,6 +200,16 @@ bool fy_is_default_stream(ferry_stream_t stream)
     return found;
 }
 
+uint32_t fy_open_gpus(void)
+{
+    uint32_t open = 0;
+    pthread_mutex_lock(&lock);
+    for (int index = 0; index < FY_GPUS_MAX; index++)
+        open |= (uint32_t)(openings[index] != NULL) << index;
+    pthread_mutex_unlock(&lock);
+    return open;
+}
+
 static datum_t *find(opening_t *opening, const void *key)
 {
     FY_EACH (node, &opening->data)

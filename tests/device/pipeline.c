@@ -1,6 +1,5 @@
 /* The pipeline for pageable memory. ferry_copy needs it only on a GPU, so these cases call it
  * themselves, which runs it on the CPU device too. */
-#include "process.h"
 #include "support.h"
 
 #include "device/janitor.h"
@@ -19,7 +18,6 @@ TEST(every_count_of_chunks_arrives, ALONE)
     static const size_t sizes[] = {1,       512 * KIB, 512 * KIB + 1, 768 * KIB,
                                    MIB + 1, 2 * MIB,   5 * MIB - 1,   35 * MIB + 3};
     buffer_t host = buffer_new(MEMORY_HOST, 36 * MIB), device = buffer_new(MEMORY_DEVICE, 36 * MIB);
-    int threads = process_threads();
     for (int i = 0; i < COUNT(sizes); i++) {
         buffer_t here = buffer_view(host, 1, sizes[i]), there = buffer_view(device, 0, sizes[i]);
         test_note("%zu bytes", sizes[i]);
@@ -34,8 +32,7 @@ TEST(every_count_of_chunks_arrives, ALONE)
         settle();
         EQUAL(fy_parks, 0);
     }
-    if (!job.cuda)
-        await_threads(threads);
+    await_no_duty_threads();
 }
 
 TEST(copies_queued_on_a_stream_share_one_ring, ALONE)
@@ -72,12 +69,11 @@ TEST(a_held_copy_does_not_hold_another_streams, ALONE_AND(TEST_OWN_QUEUES))
 TEST(a_lost_device_ends_its_copies, ALONE_AND(TEST_CPU))
 {
     buffer_t host = buffer_new(MEMORY_HOST, 4 * MIB), device = buffer_new(MEMORY_DEVICE, 4 * MIB);
-    int threads = process_threads();
     flag_t hold = stream_hold(job.stream);
     copy_pageable(device, host, false, job.stream);
     CHECK(fy_parks > 0);
     fy_cpu_device()->lost = true;
-    await_threads(threads);
+    await_no_duty_threads();
     fy_cpu_device()->lost = false;
     EQUAL(fy_parks, 0);
     stream_release(hold);

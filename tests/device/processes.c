@@ -1,5 +1,4 @@
 /* Events and pooled blocks between processes. */
-#include "process.h"
 #include "support.h"
 
 #include <signal.h>
@@ -39,7 +38,6 @@ static void wait_across(ferry_event_t event)
 TEST(another_process_waits_for_an_event, PAIR)
 {
     ferry_event_t event = share_event(), gate = {0};
-    int threads = process_threads();
     for (int round = 0; round < 3; round++) {
         if (job.rank == 0) {
             gate = gate_close(job.stream);
@@ -58,8 +56,7 @@ TEST(another_process_waits_for_an_event, PAIR)
         REFUSED(ferry_event_record(event, job.stream), "imported");
         OK(ferry_event_destroy(event));
     }
-    if (!job.cuda)
-        await_threads(threads);
+    await_no_duty_threads();
 }
 
 TEST(a_failure_reaches_another_process, PAIR)

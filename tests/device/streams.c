@@ -90,6 +90,7 @@ static meeting_t hold_meeting(ferry_stream_t stream, const int *cpus)
 
 TEST(the_threads_of_a_cpu_stream_take_an_affinity, ALONE_AND(TEST_CPU))
 {
+    await_no_duty_threads();
     int before = process_threads(), core = sched_getcpu();
     ferry_stream_t stream = {0};
     OK(ferry_stream_create(cpu, &stream));

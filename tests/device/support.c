@@ -2,6 +2,10 @@
 
 #include "process.h"
 
+#include <glob.h>
+#include <stdio.h>
+#include <string.h>
+
 const ferry_device_t cpu = {FERRY_DEVICE_CPU, 0};
 
 ferry_event_t event_new(ferry_device_t device, unsigned flags)
@@ -40,6 +44,32 @@ void await_threads(int count)
     while (process_threads() > count && test_now_ms() < deadline)
         test_sleep_ms(2);
     AT_MOST(process_threads(), count);
+}
+
+static bool has_duty_threads(void)
+{
+    glob_t threads;
+    bool found = false;
+    EQUAL(glob("/proc/self/task/*/comm", 0, NULL, &threads), 0);
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        char name[32];
+        FILE *file = fopen(threads.gl_pathv[i], "re");
+        if (!file)
+            continue;
+        found |= fgets(name, sizeof name, file) && strcmp(name, "ferry-duty\n") == 0;
+        fclose(file);
+    }
+    globfree(&threads);
+    return found;
+}
+
+void await_no_duty_threads(void)
+{
+    int64_t deadline = test_now_ms() + job.patience_ms;
+    while (has_duty_threads()) {
+        CHECK(test_now_ms() < deadline);
+        test_sleep_ms(2);
+    }
 }
 
 void count_task(void *counter)

@@ -22,6 +22,9 @@ bool is_held(ferry_stream_t stream);
 /* Waits until at most `count` threads are left. */
 void await_threads(int count);
 
+/* Waits until the threads that poll flags have ended. They linger, so no count is a baseline. */
+void await_no_duty_threads(void);
+
 /* A task that adds one to an int. */
 void count_task(void *counter);
 int counted(const int *counter);
