@@ -1,7 +1,11 @@
 add_executable(hello hello.c)
 target_link_libraries(hello PRIVATE ferry)
+add_executable(prefetch prefetch.c)
+target_link_libraries(prefetch PRIVATE ferry)
 
 if(FERRY_HAVE_CUDA)
+  target_sources(prefetch PRIVATE prefetch_kernel.cu)
+  target_compile_definitions(prefetch PRIVATE WITH_CUDA)
   add_executable(stream stream.cu)
   target_link_libraries(stream PRIVATE ferry)
 endif()

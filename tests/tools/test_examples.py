@@ -27,6 +27,25 @@ class Readme(Case):
         self.assertIn(program, readme.read_text())
 
 
+class Prefetch(Case):
+    def check(self, size: int, device: str, env: dict[str, str]) -> None:
+        text = self.succeeds(plain_ranks(size, BIN / "prefetch", env=env))
+        line = "rank {} got 8 batches on the " + device + ", with 0 wrong numbers\n"
+        self.assertEqual(text, "".join(line.format(rank) for rank in range(size)))
+
+
+class PrefetchOnCpu(Prefetch):
+    def test_alone_and_in_a_ring(self) -> None:
+        for size in (1, 3):
+            self.check(size, "CPU", {"FERRY_CUDA": "off"})
+
+
+class PrefetchOnGpu(Prefetch):
+    def test_two_ranks(self) -> None:
+        skip_without_gpu()
+        self.check(2, "GPU", {})
+
+
 class Stream(Case):
     def test_both_ranks_count_every_hop(self) -> None:
         skip_without_gpu()
