@@ -147,6 +147,13 @@ class Scale(BenchCase):
         rows = self.bench(plain_ranks, 3, "-l ferry,ucx -m cpu -w chain -s 16 --pair 2,1")
         self.assertEqual([row["pair"] for row in rows], [[2, 1], [2, 1]])
 
+    def test_workloads_of_the_device_layer(self) -> None:
+        options = "-l ferry -m cpu -w allocation,pinned,pageable,startup -s 1M"
+        allocation, pinned, pageable, startup = self.bench(plain_ranks, 2, options)
+        self.assertGreater(min(allocation["pooled_us"], allocation["speedup"]), 0)
+        self.assertGreater(min(pinned["up_speedup"], pageable["down_speedup"]), 0)
+        self.assertGreater(min(startup["serial_ms"], startup["overlapped_ms"]), 0)
+
     def test_workloads_of_the_whole_job(self) -> None:
         options = "-l ferry -m cpu -w ring,idle,pending,flood,footprint --count 2000"
         ring, idle, pending, flood, footprint = self.bench(plain_ranks, 4, options)

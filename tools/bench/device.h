@@ -33,6 +33,8 @@ typedef struct device {
     void (*instantiate)(ferry_stream_t stream);
     void (*replay)(ferry_stream_t stream);
     void (*discard)(void);
+    /* The same with a call that waits. The stream must be idle. */
+    void (*copy_now)(ferry_stream_t stream, void *to, const void *from, size_t bytes);
     void *(*allocate_pinned)(size_t bytes);
     void (*free_pinned)(void *memory, size_t bytes);
 } device_t;
@@ -64,7 +66,7 @@ typedef struct {
     char uuid[16];
 } gpu_t;
 
-/* Makes one of the host's GPUs current and describes it. With none, it leaves `gpu` alone. */
-void cuda_open(int local_rank, gpu_t *gpu);
+/* Makes this rank's GPU current and describes it. With none, it leaves `gpu` alone. */
+void cuda_open(gpu_t *gpu);
 
 #endif

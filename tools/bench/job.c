@@ -123,19 +123,6 @@ ferry_comm_t *job_new_comm(void)
     return comm;
 }
 
-/* MPI and UCX want the GPU chosen before they start, and only the launcher knows the rank then. */
-static int launcher_local_rank(void)
-{
-    static const char *const names[] = {"FERRY_RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK",
-                                        "MPI_LOCALRANKID", "SLURM_LOCALID"};
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *value = getenv(names[i]);
-        if (value)
-            return (int)(strtoul(value, NULL, 10) & 0xffff);
-    }
-    return 0;
-}
-
 static bool wants_mpi(void)
 {
     if (options.bootstrap != BOOTSTRAP_AUTO)
@@ -175,10 +162,10 @@ void job_start(bool want_gpu)
 {
     gpu_t gpu = {.mps = -1};
 #if BENCH_CUDA
-    if (want_gpu)
-        cuda_open(launcher_local_rank(), &gpu);
+    if (want_gpu) /* MPI and UCX want it chosen before they start */
+        cuda_open(&gpu);
 #else
-    (void)want_gpu, (void)launcher_local_rank;
+    (void)want_gpu;
 #endif
     if (options.tcp) {
         environment_default("UCX_NET_DEVICES", "lo");

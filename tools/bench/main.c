@@ -2,9 +2,11 @@
 #include "job.h"
 #include "options.h"
 #include "report.h"
+#include "workloads/startup.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static size_t rows_done, rows_wrong;
 
@@ -133,6 +135,8 @@ static void check_job(void)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], STARTUP_OPTION) == 0)
+        return startup_main();
     options_parse(argc, argv);
     bool choose_memory = options.memories.count == 0;
     job_start(choose_memory || asks_for_gpu());

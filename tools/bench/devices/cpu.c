@@ -4,6 +4,7 @@
 
 #include <ferry/device.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     MATRIX_ORDER = 64,
@@ -108,6 +109,12 @@ static void copy(ferry_stream_t stream, void *to, const void *from, size_t bytes
     must(ferry_copy(to, from, bytes, stream));
 }
 
+static void copy_now(ferry_stream_t stream, void *to, const void *from, size_t bytes)
+{
+    (void)stream;
+    memcpy(to, from, bytes);
+}
+
 static void *allocate_host(size_t bytes)
 {
     void *memory;
@@ -151,6 +158,7 @@ static device_t cpu_device = {.open = open_streams,
                               .stamps = stamps,
                               .multiply = multiply,
                               .copy = copy,
+                              .copy_now = copy_now,
                               .allocate_pinned = allocate_host,
                               .free_pinned = free_host};
 

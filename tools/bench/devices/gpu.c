@@ -3,6 +3,7 @@
 
 #include "devices/kernels.h"
 
+#include <ferry/device.h>
 #include <string.h>
 
 enum {
@@ -25,20 +26,19 @@ void cuda_must(cudaError_t result, const char *call)
         die("%s: %s", call, cudaGetErrorString(result));
 }
 
-void cuda_open(int local_rank, gpu_t *gpu)
+void cuda_open(gpu_t *gpu)
 {
-    int count = 0;
-    if (cudaGetDeviceCount(&count) != cudaSuccess || count == 0)
+    ferry_device_t device;
+    ferry_device_info_t info;
+    must(ferry_device_pick(FERRY_LAUNCHER_RANK, &device));
+    if (device.kind != FERRY_DEVICE_CUDA)
         return;
-    int index = local_rank % count;
-    struct cudaDeviceProp properties;
-    CUDA(cudaSetDevice(index));
-    CUDA(cudaFree(NULL));
-    CUDA(cudaGetDeviceProperties(&properties, index));
-    memcpy(gpu->name, properties.name, sizeof gpu->name);
-    memcpy(gpu->uuid, properties.uuid.bytes, sizeof gpu->uuid);
+    must(ferry_device_set_current(device));
+    must(ferry_device_info(device, &info));
+    memcpy(gpu->name, info.name, sizeof info.name);
+    memcpy(gpu->uuid, info.uuid, sizeof gpu->uuid);
 #if CUDART_VERSION >= 12040
-    if (cudaDeviceGetAttribute(&gpu->mps, cudaDevAttrMpsEnabled, index) != cudaSuccess) {
+    if (cudaDeviceGetAttribute(&gpu->mps, cudaDevAttrMpsEnabled, device.index) != cudaSuccess) {
         gpu->mps = -1;
         cudaGetLastError();
     }
@@ -96,6 +96,14 @@ static void synchronize(ferry_stream_t stream)
 static void copy(ferry_stream_t stream, void *to, const void *from, size_t bytes)
 {
     CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.handle));
+}
+
+/* From pageable memory cudaMemcpy may return before the last piece has reached the GPU. */
+static void copy_now(ferry_stream_t stream, void *to, const void *from, size_t bytes)
+{
+    (void)stream;
+    CUDA(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
+    CUDA(cudaStreamSynchronize(NULL));
 }
 
 static const results_t *fetch_results(ferry_stream_t stream)
@@ -211,6 +219,7 @@ device_t cuda_device = {.is_gpu = true,
                         .stamps = stamps,
                         .multiply = multiply,
                         .copy = copy,
+                        .copy_now = copy_now,
                         .capture = capture,
                         .instantiate = instantiate,
                         .replay = replay,
