@@ -249,9 +249,6 @@ static bool read_rings(fy_engine_t *engine)
             fy_channel_receive(engine, &arrival);
             fy_ring_pop(reader, &arrival);
             events = true;
-            /* What the frame has made possible is more urgent than the next one. */
-            if (!fy_list_empty(&engine->poked_ops))
-                break;
         }
     }
     return events;

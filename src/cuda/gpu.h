@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 typedef enum {
+    FY_KERNEL_SERVE_ONE,
     FY_KERNEL_SERVE,
     FY_KERNEL_RUN_ONE,
     FY_KERNEL_RUN_MANY,

@@ -35,10 +35,12 @@ template <typename Word> __device__ void copy_words(const fy_job_t &job)
         job.to[tail + thread] = __ldcg(job.from + tail + thread);
 }
 
-/* Uses the widest word to which both sides can be aligned. */
-__device__ void copy(const fy_job_t &job)
+/* Uses the widest word to which both sides can be aligned. It is kept out of line because a kernel
+ * starts with a cold instruction cache, where every jump costs as much as a load. */
+__device__ __noinline__ void copy_any(char *to, const char *from, size_t bytes)
 {
-    const size_t skew = reinterpret_cast<size_t>(job.to) ^ reinterpret_cast<size_t>(job.from);
+    const fy_job_t job = {to, from, bytes, 0, 0};
+    const size_t skew = reinterpret_cast<size_t>(to) ^ reinterpret_cast<size_t>(from);
     if (skew % 16 == 0)
         copy_words<uint4>(job);
     else if (skew % 4 == 0)
@@ -47,6 +49,29 @@ __device__ void copy(const fy_job_t &job)
         copy_words<unsigned short>(job);
     else
         copy_words<unsigned char>(job);
+}
+
+/* The usual small job is aligned, and has at most two words for each thread. */
+__device__ void copy(const fy_job_t &job)
+{
+    const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
+    const unsigned threads = gridDim.x * blockDim.x;
+    const size_t bits =
+        reinterpret_cast<size_t>(job.to) | reinterpret_cast<size_t>(job.from) | job.bytes;
+    if (__builtin_expect(bits % sizeof(uint4) || job.bytes > 2 * sizeof(uint4) * threads, 0)) {
+        copy_any(job.to, job.from, job.bytes);
+        return;
+    }
+    const unsigned words = static_cast<unsigned>(job.bytes / sizeof(uint4));
+    uint4 *to = reinterpret_cast<uint4 *>(job.to) + thread;
+    const uint4 *from = reinterpret_cast<const uint4 *>(job.from) + thread;
+    uint4 held[2];
+    for (unsigned i = 0; i < 2; i++)
+        if (thread + i * threads < words)
+            held[i] = __ldcg(from + i * threads);
+    for (unsigned i = 0; i < 2; i++)
+        if (thread + i * threads < words)
+            __stcg(to + i * threads, held[i]);
 }
 
 __device__ void fence(bool system)
@@ -73,16 +98,16 @@ __device__ void load_jobs(fy_job_t *to, const fy_job_t *from, unsigned count)
 
 /* The host withdraws a job and then looks at `arrived`; here it is the other way round, so at
  * least one side sees the other. */
-__device__ void read_desk(const fy_launch_t &launch, fy_job_t *jobs)
+__device__ void read_desk(const fy_launch_t &launch, fy_job_t *jobs, unsigned count)
 {
-    if (launch.announce) {
+    if (__builtin_expect(launch.announce, 0)) {
         if (threadIdx.x == 0) {
             shared_word(launch.desk->arrived) = launch.ticket;
             __threadfence_system();
         }
         __syncthreads();
     }
-    load_jobs(jobs, launch.desk->jobs, launch.count);
+    load_jobs(jobs, launch.desk->jobs, count);
 }
 
 __device__ unsigned long long *words_of(const fy_launch_t &launch, unsigned job)
@@ -98,8 +123,9 @@ __device__ void publish_desk(const fy_launch_t &launch, fy_job_t *jobs)
         launch.scratch->left = 0;
         __threadfence();
     }
-    read_desk(launch, jobs);
+    read_desk(launch, jobs, launch.count);
     const unsigned *plain = reinterpret_cast<const unsigned *>(jobs);
+#pragma unroll 1
     for (unsigned i = threadIdx.x; i < launch.count * JOB_WORDS; i += blockDim.x)
         shared_word(launch.scratch->words[i]) = plain[i] | 1ULL * launch.stamp << 32;
 }
@@ -109,6 +135,7 @@ __device__ void await_job(const fy_launch_t &launch, fy_job_t *jobs)
     if (threadIdx.x < JOB_WORDS) {
         const volatile unsigned long long *slot = words_of(launch, blockIdx.y) + threadIdx.x;
         unsigned long long word = *slot;
+#pragma unroll 1
         for (unsigned polls = 0; word >> 32 != launch.stamp; word = *slot)
             if (++polls == PUBLISH_POLLS)
                 __trap();
@@ -125,6 +152,7 @@ __device__ void leave(const fy_launch_t &launch, bool ran)
         before = atomicAdd(&launch.scratch->left, 1);
     if (__shfl_sync(~0U, before, 0) != gridDim.x * gridDim.y - 1)
         return;
+#pragma unroll 1
     for (unsigned i = threadIdx.x; i < launch.count * JOB_WORDS; i += warpSize)
         shared_word(launch.scratch->words[i]) = 0;
     __syncwarp();
@@ -134,13 +162,27 @@ __device__ void leave(const fy_launch_t &launch, bool ran)
 
 } // namespace
 
+/* One block and one job. */
+extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve_one(fy_launch_t launch)
+{
+    __shared__ alignas(16) fy_job_t shared_job;
+    read_desk(launch, &shared_job, 1);
+    const fy_job_t job = shared_job;
+    const bool mine = job.ticket == launch.ticket;
+    if (mine)
+        copy(job);
+    __syncthreads();
+    if (threadIdx.x != 0)
+        return;
+    if (mine)
+        fence(job.remote);
+    shared_word(launch.desk->finished) = launch.ticket + mine;
+}
+
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve(fy_launch_t launch)
 {
     __shared__ alignas(16) fy_job_t jobs[FY_DESK_JOBS];
-    const bool alone = gridDim.x * gridDim.y == 1;
-    if (alone)
-        read_desk(launch, jobs);
-    else if (blockIdx.x == 0 && blockIdx.y == 0)
+    if (blockIdx.x == 0 && blockIdx.y == 0)
         publish_desk(launch, jobs);
     else
         await_job(launch, jobs);
@@ -152,12 +194,9 @@ extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve(fy_la
     __syncthreads();
     if (threadIdx.x >= warpSize)
         return;
-    if (threadIdx.x == 0 && (mine || !alone))
+    if (threadIdx.x == 0)
         fence(mine && job.remote);
-    if (!alone)
-        leave(launch, mine);
-    else if (threadIdx.x == 0)
-        shared_word(launch.desk->finished) = launch.ticket + mine;
+    leave(launch, mine);
 }
 
 /* `flag` is for a grid of one block; after a larger one the stream sets it. */

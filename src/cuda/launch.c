@@ -26,6 +26,7 @@ extern const char fy_kernel_image[] __attribute__((visibility("hidden")));
 static CUresult load_kernels(fy_gpu_t *gpu)
 {
     static const char *const names[FY_KERNELS] = {
+        [FY_KERNEL_SERVE_ONE] = "ferry_serve_one",
         [FY_KERNEL_SERVE] = "ferry_serve",
         [FY_KERNEL_RUN_ONE] = "ferry_run_one",
         [FY_KERNEL_RUN_MANY] = "ferry_run_many",
@@ -102,8 +103,9 @@ static ferry_status_t launch_kernel(fy_device_t *device, void *stream, fy_kernel
 ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
                             fy_extent_t extent)
 {
-    return launch_kernel(device, stream, FY_KERNEL_SERVE, grid_for(device, extent, launch->count),
-                         (void *[]){(void *)launch});
+    grid_t grid = grid_for(device, extent, launch->count);
+    fy_kernel_t kernel = grid.columns * grid.rows == 1 ? FY_KERNEL_SERVE_ONE : FY_KERNEL_SERVE;
+    return launch_kernel(device, stream, kernel, grid, (void *[]){(void *)launch});
 }
 
 ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_job_t *jobs, unsigned count,

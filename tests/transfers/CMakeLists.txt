@@ -137,6 +137,10 @@ suite(gpu.long_staged_tcp FULL ENV ${staged} ${tcp} CASES lengths*device_to_devi
 
 # Ferry tries CUDA calls that may fail, such as exporting a buffer, so API errors are no findings.
 find_program(COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
+# Memcheck knows only the memory that was mapped when a kernel was launched, so on the IPC route the
+# host waits, and launches once the peer's buffer is mapped.
+set(memcheck_auto FERRY_HOST_WAITS=on)
+set(memcheck_staged FERRY_ROUTE=staged)
 foreach(route auto staged)
   if(COMPUTE_SANITIZER)
     add_test(NAME gpu.memcheck_${route} COMMAND ${COMPUTE_SANITIZER} --tool memcheck
@@ -147,5 +151,5 @@ foreach(route auto staged)
     add_test(NAME gpu.memcheck_${route} COMMAND sh -c "echo compute-sanitizer was not found && exit 77")
   endif()
   set_tests_properties(gpu.memcheck_${route} PROPERTIES
-    ENVIRONMENT FERRY_ROUTE=${route} LABELS "gpu;long;memcheck" SKIP_RETURN_CODE 77 TIMEOUT 300)
+    ENVIRONMENT "${memcheck_${route}}" LABELS "gpu;long;memcheck" SKIP_RETURN_CODE 77 TIMEOUT 300)
 endforeach()
