@@ -75,7 +75,7 @@ static void drop(event_t *event)
         fy_moment_abandon(event->latest);
     if (event->ledger)
         fy_ledger_drop(event->ledger);
-    if (event->native)
+    if (event->device && event->native)
         event->device->ops->events->destroy(event->device, event->native);
     pthread_mutex_destroy(&event->recording);
     free(event);

@@ -71,7 +71,8 @@ ferry_status_t fy_ledger_create(fy_device_t *device, fy_ledger_t **ledger)
         return status;
     status = device->ops->pin ? device->ops->pin(device, page, sizeof *page) : FERRY_OK;
     if (status != FERRY_OK) {
-        fy_ledger_drop(made);
+        fy_shm_detach(page);
+        free(made);
         return status;
     }
     made->pinned_by = device->ops->pin ? device : NULL;

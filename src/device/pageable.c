@@ -92,6 +92,7 @@ static ferry_status_t copy_in_turns(const fy_stream_t *on, const fy_pageable_t *
 
 static char *slot_of(const pipeline_t *pipeline, size_t chunk)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every lane has slots */
     return pipeline->ring + chunk % pipeline->slots * pipeline->chunk;
 }
 
@@ -269,5 +270,5 @@ ferry_status_t fy_copy_pageable(const fy_stream_t *on, fy_pageable_t copy)
     };
     status = run(pipeline, on);
     drop(pipeline);
-    return status;
+    return status; /* NOLINT(clang-analyzer-unix.Malloc): the last lane frees it */
 }

@@ -83,7 +83,8 @@ ferry_status_t fy_team_create(int threads, const int *cpus, fy_team_t **team)
 void fy_team_run(fy_team_t *team, fy_spread_t spread)
 {
     if (!team || spread.parts < 2) {
-        take_parts(spread, &(atomic_size_t){0});
+        atomic_size_t next = 0;
+        take_parts(spread, &next);
         return;
     }
     pthread_mutex_lock(&team->lock);

@@ -1,6 +1,7 @@
-# The cases use only ferry/device.h, except pipeline.c, which is why the library is the static one.
+# A few cases reach inside the library, which is why it is the static one.
 add_executable(ferry-test-device ../harness/main.c
-  copies.c devices.c events.c memory.c pipeline.c pools.c processes.c streams.c support.c)
+  copies.c devices.c events.c flagged.c memory.c pipeline.c pools.c
+  processes.c streams.c support.c)
 target_include_directories(ferry-test-device PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ferry-test-device PRIVATE test_harness ferry_static)
 if(FERRY_HAVE_CUDA)

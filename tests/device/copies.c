@@ -15,7 +15,7 @@ static void copy_and_check(buffer_t to, buffer_t from, uint64_t seed)
 TEST(every_direction_keeps_stream_order, ALONE)
 {
     static const size_t sizes[] = {1, 70001, 512 * KIB + 1, 3 * MIB + 5};
-    buffer_t sources[MEMORY_KINDS], targets[MEMORY_KINDS];
+    buffer_t sources[MEMORY_KINDS] = {0}, targets[MEMORY_KINDS] = {0};
     int kinds = memory_kinds();
     for (int kind = 0; kind < kinds; kind++) {
         sources[kind] = buffer_new(kind, 3 * MIB + 64);

@@ -1,0 +1,86 @@
+/* A GPU finishes an event by raising a flag that wakes nobody, and after a fault never does. These
+ * cases run that code without a GPU, on a CPU stream that is presented as one of a GPU's. */
+#include "support.h"
+
+#include "base/clock.h"
+#include "device/janitor.h"
+#include "device/moment.h"
+
+static ferry_status_t find_a_fault(fy_device_t *device)
+{
+    (void)device;
+    return FERRY_ERR_DEVICE;
+}
+
+static fy_stream_t pretend_gpu_stream(bool faulty)
+{
+    static fy_device_ops_t ops[2];
+    static fy_device_t gpus[2];
+    if (!gpus[faulty].ops) {
+        ops[faulty] = *fy_cpu_device()->ops;
+        ops[faulty].probe = faulty ? find_a_fault : NULL;
+        fy_device_init(&gpus[faulty], &ops[faulty], (ferry_device_t){FERRY_DEVICE_CUDA, 0});
+    }
+    gpus[faulty].lost = false;
+    return (fy_stream_t){.device = &gpus[faulty], .handle = job.stream.handle};
+}
+
+static const char *const outcomes[] = {"finishes", "faults", NULL};
+
+TEST(a_cpu_stream_waits_for_a_gpu_that, ALONE_AND(TEST_CPU | TEST_OWN_QUEUES), .variants = outcomes)
+{
+    ferry_status_t expected = job.variant ? FERRY_ERR_DEVICE : FERRY_OK;
+    fy_stream_t gpu = pretend_gpu_stream(job.variant), waiter;
+    fy_moment_t *moment = NULL;
+    OK(fy_stream_resolve(job.other_stream, NULL, &waiter));
+    flag_t hold = stream_hold(job.stream);
+    OK(fy_moment_record(&gpu, NULL, &moment));
+    OK(fy_moment_await(moment, &waiter));
+    CHECK(is_held(job.other_stream));
+    if (!job.variant)
+        stream_release(hold);
+    STATUS(ferry_stream_synchronize(job.other_stream), expected);
+    STATUS(fy_moment_wait(moment, NULL, false, 0), expected);
+    fy_moment_abandon(moment);
+    EQUAL(fy_parks, 0);
+    await_no_duty_threads();
+    stream_release(hold);
+}
+
+TEST(the_host_waits_for_a_gpu_that, ALONE_AND(TEST_CPU), .variants = outcomes)
+{
+    fy_stream_t gpu = pretend_gpu_stream(job.variant);
+    fy_moment_t *moment = NULL;
+    flag_t hold = stream_hold(job.stream);
+    OK(fy_moment_record(&gpu, NULL, &moment));
+    STATUS(fy_moment_wait(moment, NULL, true, FY_MS), FERRY_PENDING);
+    if (!job.variant)
+        stream_release(hold);
+    STATUS(fy_moment_wait(moment, NULL, true, FY_NEVER), job.variant ? FERRY_ERR_DEVICE : FERRY_OK);
+    fy_moment_abandon(moment);
+    stream_release(hold);
+}
+
+TEST(shared_memory_outlives_its_event_until_the_gpu_has_written, ALONE_AND(TEST_CPU))
+{
+    fy_stream_t gpu = pretend_gpu_stream(false);
+    fy_ledger_t *ledger = NULL;
+    fy_moment_t *moment = NULL;
+    ferry_event_handle_t handle;
+    ferry_event_t imported;
+    flag_t hold = stream_hold(job.stream);
+    OK(fy_ledger_create(gpu.device, &ledger));
+    OK(fy_moment_record(&gpu, ledger, &moment));
+    fy_ledger_export(ledger, &handle);
+    fy_moment_abandon(moment);
+    fy_ledger_drop(ledger);
+
+    OK(ferry_event_import(&handle, &imported));
+    STATUS(ferry_event_wait(imported, 5), FERRY_PENDING);
+    stream_release(hold);
+    OK(ferry_event_wait(imported, job.patience_ms));
+    OK(ferry_event_destroy(imported));
+    stream_sync(job.stream);
+    await_no_duty_threads();
+    REFUSED(ferry_event_import(&handle, &imported), "destroyed");
+}
