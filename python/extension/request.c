@@ -1,0 +1,458 @@
+/* The type Request: one transfer, which keeps the owner of its buffer alive. */
+#include "extension.h"
+
+#include "base/clock.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SLICE_MS = 50, /* between two looks at the signals */
+    REAP_FROM = 256
+};
+
+typedef struct {
+    PyObject ob_base;
+    fy_list_t node;
+    fy_py_comm_t *comm;
+    PyObject *owner;
+    ferry_request_t handle;
+    ferry_stream_t stream;
+    size_t bytes;
+    ferry_message_t got; /* the outcome; before that, FERRY_PENDING with the posted peer and tag */
+    char *why;
+    bool sends, stream_waited, seen;
+    bool busy; /* a thread uses `handle` without the GIL */
+} request_t;
+
+typedef struct {
+    request_t *request;
+    ferry_message_t got;
+    char *why;
+} outcome_t;
+
+/* ---- Outcomes ---- */
+
+static void name_transfer(const request_t *request, char *text, size_t capacity)
+{
+    char peer[32] = "any rank";
+    char tag[32] = "any tag";
+    if (request->got.peer >= 0)
+        snprintf(peer, sizeof peer, "rank %d", request->got.peer);
+    if (request->got.tag >= 0)
+        snprintf(tag, sizeof tag, "tag %" PRId64, request->got.tag);
+    snprintf(text, capacity, "the %s of %s %s %s (%zu bytes)", request->sends ? "send" : "receive",
+             tag, request->sends ? "to" : "from", peer, request->bytes);
+}
+
+/* Runs without the GIL. Ferry refuses to wait for a request that a CUDA graph has captured: that
+ * one is left to the graph, and its owner stays in quarantine. */
+static void ask(ferry_comm_t *handle, int64_t timeout_ms, outcome_t *outcome)
+{
+    ferry_status_t status = ferry_wait(handle, outcome->request->handle, timeout_ms, &outcome->got);
+    outcome->got.status = status;
+    outcome->why = status > FERRY_PENDING ? strdup(ferry_last_error()) : NULL;
+    if (status == FERRY_ERR_INVALID)
+        ferry_detach(handle, outcome->request->handle);
+}
+
+static bool gives_buffer_back(ferry_status_t status)
+{
+    return status == FERRY_OK || status == FERRY_ERR_SIZE || status == FERRY_ERR_CANCELED;
+}
+
+/* The caller holds a reference of its own to the request, and calls let_go next. */
+static void conclude(const outcome_t *outcome)
+{
+    request_t *request = outcome->request;
+    fy_py_comm_t *comm = request->comm;
+    if (outcome->got.status == FERRY_PENDING)
+        return;
+    request->got = outcome->got;
+    request->why = outcome->why;
+    fy_list_remove(&request->node);
+    comm->pending--;
+    if (request->owner && !gives_buffer_back(request->got.status) &&
+        PyList_Append(comm->quarantine, request->owner) < 0) {
+        PyErr_Clear();
+        request->owner = NULL; /* a leak is safe */
+    }
+    Py_DECREF((PyObject *)request);
+}
+
+/* This can run any Python code, even the communicator's close. */
+static void let_go(request_t *request)
+{
+    if (request->got.status != FERRY_PENDING)
+        Py_CLEAR(request->owner);
+}
+
+static void record(const outcome_t *outcome)
+{
+    conclude(outcome);
+    let_go(outcome->request);
+}
+
+static const char *why_of(const request_t *request)
+{
+    return request->why ? request->why : ferry_status_string(request->got.status);
+}
+
+/* Returns whether the request has ended, or raises its failure. */
+static PyObject *answer(request_t *request)
+{
+    if (request->got.status <= FERRY_PENDING)
+        return PyBool_FromLong(request->got.status == FERRY_OK);
+    request->seen = true;
+    return fy_py_comm_raise(request->comm, request->got.status, why_of(request));
+}
+
+static void leave_unseen_failure(const request_t *request)
+{
+    fy_py_comm_t *comm = request->comm;
+    ferry_status_t status = request->got.status;
+    PyObject *type, *value, *traceback;
+    if (status <= FERRY_ERR_INVALID || status == FERRY_ERR_CANCELED || request->seen ||
+        comm->unseen)
+        return;
+    PyErr_Fetch(&type, &value, &traceback);
+    comm->unseen = Py_BuildValue("iy", (int)status, why_of(request));
+    PyErr_Restore(type, value, traceback);
+}
+
+static void request_dealloc(PyObject *self)
+{
+    request_t *request = (request_t *)self;
+    PyTypeObject *type = Py_TYPE(self);
+    leave_unseen_failure(request);
+    free(request->why);
+    Py_XDECREF(request->owner);
+    Py_DECREF((PyObject *)request->comm);
+    PyObject_Free(self);
+    Py_DECREF((PyObject *)type);
+}
+
+/* ---- Posting ---- */
+
+static bool to_number(PyObject *object, const char *name, long long largest, long long *number)
+{
+    int overflow;
+    *number = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (*number == -1 && PyErr_Occurred())
+        return false;
+    if (!overflow && *number >= -1 && *number <= largest)
+        return true;
+    char text[80];
+    snprintf(text, sizeof text, "%s is out of range: it runs from 0 to %lld", name, largest);
+    fy_py_raise(FERRY_ERR_INVALID, text);
+    return false;
+}
+
+/* The arguments are address, bytes, peer, tag, stream, owner and, for a receive, exact. */
+static bool read_post(const fy_py_comm_t *comm, PyObject *const *arguments, Py_ssize_t count,
+                      ferry_op_t *op, ferry_stream_t *stream)
+{
+    long long peer, tag;
+    if (count != (op->kind == FERRY_OP_SEND ? 6 : 7)) {
+        PyErr_Format(PyExc_TypeError, "a post cannot take %zd arguments", count);
+        return false;
+    }
+    if (!fy_py_to_address(arguments[0], &op->buffer) || !fy_py_to_size(arguments[1], &op->bytes) ||
+        !to_number(arguments[2], "peer", comm->size - 1, &peer) ||
+        !to_number(arguments[3], "tag", FERRY_TAG_MAX, &tag) ||
+        !fy_py_to_stream(arguments[4], stream))
+        return false;
+    op->peer = (int)peer;
+    op->tag = tag;
+    op->flags = op->kind == FERRY_OP_RECV && arguments[6] == Py_True ? FERRY_OP_EXACT : 0;
+    return true;
+}
+
+static PyObject *post(fy_py_comm_t *comm, PyObject *const *arguments, Py_ssize_t count,
+                      ferry_op_kind_t kind)
+{
+    ferry_op_t op = {.struct_size = sizeof op, .kind = kind};
+    ferry_stream_t stream;
+    fy_py_call_t call;
+    if (!read_post(comm, arguments, count, &op, &stream))
+        return NULL;
+    if (comm->pending >= comm->reap_at)
+        fy_py_reap(comm);
+    request_t *request = (request_t *)PyType_GenericAlloc(fy_py_request_type, 0);
+    if (!request)
+        return NULL;
+    request->comm = (fy_py_comm_t *)Py_NewRef((PyObject *)comm);
+    request->owner = Py_NewRef(arguments[5]);
+    request->stream = stream;
+    request->bytes = op.bytes;
+    request->got = (ferry_message_t){.status = FERRY_PENDING, .peer = op.peer, .tag = op.tag};
+    request->sends = kind == FERRY_OP_SEND;
+    if (!fy_py_enter(comm, &call)) {
+        Py_DECREF((PyObject *)request);
+        return NULL;
+    }
+    ferry_status_t status = ferry_post(call.handle, &op, 1, stream, &request->handle);
+    fy_py_leave(&call);
+    if (status != FERRY_OK) {
+        fy_py_comm_raise(comm, status, ferry_last_error());
+        Py_DECREF((PyObject *)request);
+        return NULL;
+    }
+    fy_list_append(&comm->requests, &request->node);
+    comm->pending++;
+    return Py_NewRef((PyObject *)request);
+}
+
+PyObject *fy_py_send(PyObject *self, PyObject *const *arguments, Py_ssize_t count)
+{
+    return post((fy_py_comm_t *)self, arguments, count, FERRY_OP_SEND);
+}
+
+PyObject *fy_py_recv(PyObject *self, PyObject *const *arguments, Py_ssize_t count)
+{
+    return post((fy_py_comm_t *)self, arguments, count, FERRY_OP_RECV);
+}
+
+/* ---- Waiting on the host ---- */
+
+/* False if the request has ended, or another thread or the closing communicator has it. */
+static bool take(request_t *request, fy_py_call_t *call)
+{
+    if (request->got.status != FERRY_PENDING || request->busy || !request->comm->handle)
+        return false;
+    request->busy = true;
+    return fy_py_enter(request->comm, call);
+}
+
+static void put_back(request_t *request, const fy_py_call_t *call)
+{
+    fy_py_leave(call);
+    request->busy = false;
+}
+
+/* Returns false if a signal handler raised. */
+static bool wait_until(request_t *request, int64_t deadline)
+{
+    while (request->got.status == FERRY_PENDING) {
+        outcome_t outcome = {.request = request};
+        fy_py_call_t call;
+        int64_t left = FY_MAX(deadline - fy_now(), 0);
+        if (take(request, &call)) {
+            ask(call.handle, left < SLICE_MS * FY_MS ? (left + FY_MS - 1) / FY_MS : SLICE_MS,
+                &outcome);
+            put_back(request, &call);
+            record(&outcome);
+        } else if (left) {
+            fy_py_pause();
+        }
+        if (!left)
+            break;
+        if (request->got.status == FERRY_PENDING && PyErr_CheckSignals() < 0)
+            return false;
+    }
+    return true;
+}
+
+static PyObject *request_wait(PyObject *self, PyObject *argument)
+{
+    double seconds = PyFloat_AsDouble(argument);
+    if (seconds == -1 && PyErr_Occurred())
+        return NULL;
+    if (!(seconds >= 0))
+        return fy_py_raise(FERRY_ERR_INVALID, "timeout is negative or not a number");
+    int64_t deadline = seconds < 1e9 ? fy_now() + (int64_t)(seconds * 1e9) : FY_NEVER;
+    return wait_until((request_t *)self, deadline) ? answer((request_t *)self) : NULL;
+}
+
+/* A transfer that is given up could still match later, so the communicator goes with it. */
+static PyObject *request_finish(PyObject *self, PyObject *unused)
+{
+    request_t *request = (request_t *)self;
+    fy_py_comm_t *comm = request->comm;
+    char name[160];
+    char why[320];
+    (void)unused;
+    if (!wait_until(request, fy_after(fy_now(), comm->timeout)))
+        return NULL;
+    if (request->got.status != FERRY_PENDING)
+        return answer(request);
+    name_transfer(request, name, sizeof name);
+    snprintf(why, sizeof why,
+             "%s did not end within the timeout of %g s; the communicator is aborted", name,
+             (double)comm->timeout / 1e9);
+    fy_py_comm_fail(comm, FERRY_ERR_TIMEOUT, why);
+    return fy_py_comm_raise(comm, FERRY_ERR_TIMEOUT, why);
+}
+
+/* ---- Waiting on a stream ---- */
+
+static bool take_when_free(request_t *request, fy_py_call_t *call)
+{
+    while (!take(request, call)) {
+        if (request->got.status != FERRY_PENDING)
+            return false;
+        fy_py_pause();
+    }
+    return true;
+}
+
+/* To an allocator that reuses memory in stream order, a transfer that was posted and awaited on one
+ * stream is like a kernel there. With `release`, such a transfer lets go of its owner at once. */
+static PyObject *request_enqueue_wait(PyObject *self, PyObject *const *arguments, Py_ssize_t count)
+{
+    request_t *request = (request_t *)self;
+    ferry_stream_t stream;
+    fy_py_call_t call;
+    if (count != 2 || arguments[0] == Py_None)
+        return PyErr_Format(PyExc_TypeError, "enqueue_wait takes a stream and a flag");
+    if (!fy_py_to_stream(arguments[0], &stream))
+        return NULL;
+    if (!take_when_free(request, &call))
+        return answer(request);
+    ferry_status_t status = ferry_enqueue_wait(call.handle, &request->handle, 1, stream);
+    put_back(request, &call);
+    if (status != FERRY_OK)
+        return fy_py_comm_raise(request->comm, status, ferry_last_error());
+    request->stream_waited = true;
+    if (arguments[1] == Py_True && stream.kind == request->stream.kind &&
+        stream.handle == request->stream.handle)
+        Py_CLEAR(request->owner);
+    return answer(request);
+}
+
+static PyObject *request_cancel(PyObject *self, PyObject *unused)
+{
+    request_t *request = (request_t *)self;
+    fy_py_call_t call;
+    (void)unused;
+    if (request->sends)
+        return fy_py_raise(FERRY_ERR_INVALID, "a send cannot be cancelled");
+    /* It does not take the request, because its purpose may be to end another thread's wait. */
+    if (request->got.status == FERRY_PENDING && request->comm->handle &&
+        fy_py_enter(request->comm, &call)) {
+        ferry_cancel(call.handle, request->handle);
+        fy_py_leave(&call);
+    }
+    return Py_NewRef(Py_None);
+}
+
+/* ---- All of a communicator's requests ---- */
+
+void fy_py_reap(fy_py_comm_t *comm)
+{
+    fy_py_call_t call;
+    size_t count = 0;
+    outcome_t *outcomes = comm->handle ? PyMem_Calloc(comm->pending + 1, sizeof *outcomes) : NULL;
+    if (!outcomes)
+        return;
+    FY_EACH (node, &comm->requests) {
+        PyObject *request = (PyObject *)FY_OWNER(node, request_t, node);
+        if (Py_REFCNT(request) == 1)
+            outcomes[count++].request = (request_t *)Py_NewRef(request);
+    }
+    for (size_t i = 0; i < count; i++)
+        outcomes[i].request->busy = true;
+    if (count && fy_py_enter(comm, &call)) {
+        for (size_t i = 0; i < count; i++)
+            ask(call.handle, 0, &outcomes[i]);
+        fy_py_leave(&call);
+        for (size_t i = 0; i < count; i++) {
+            conclude(&outcomes[i]);
+            outcomes[i].request->busy = false;
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        let_go(outcomes[i].request);
+        Py_DECREF((PyObject *)outcomes[i].request);
+    }
+    PyMem_Free(outcomes);
+    comm->reap_at = 2 * comm->pending + REAP_FROM;
+}
+
+/* Returns a new reference, or NULL. */
+static request_t *first_that(fy_py_comm_t *comm, bool stream_waited)
+{
+    FY_EACH (node, &comm->requests) {
+        request_t *request = FY_OWNER(node, request_t, node);
+        if (request->stream_waited || !stream_waited)
+            return (request_t *)Py_NewRef((PyObject *)request);
+    }
+    return NULL;
+}
+
+/* Ferry keeps the deadline of these. Its destroy would cancel those that are not matched yet. */
+bool fy_py_await_streams(fy_py_comm_t *comm)
+{
+    bool calm = true;
+    for (request_t *request; calm && (request = first_that(comm, true));) {
+        calm = wait_until(request, FY_NEVER);
+        Py_DECREF((PyObject *)request);
+    }
+    return calm;
+}
+
+void fy_py_detach_all(fy_py_comm_t *comm, ferry_comm_t *handle)
+{
+    FY_EACH (node, &comm->requests) {
+        outcome_t outcome = {.request = FY_OWNER(node, request_t, node)};
+        PyObject *held = Py_NewRef((PyObject *)outcome.request);
+        PyThreadState *thread = PyEval_SaveThread();
+        ask(handle, 0, &outcome);
+        if (outcome.got.status == FERRY_PENDING)
+            ferry_detach(handle, outcome.request->handle);
+        PyEval_RestoreThread(thread);
+        record(&outcome);
+        Py_DECREF(held);
+    }
+}
+
+void fy_py_end_all(fy_py_comm_t *comm, bool drained)
+{
+    for (request_t *request; (request = first_that(comm, false));) {
+        outcome_t outcome = {request, request->got, NULL};
+        outcome.got.status = drained && request->sends ? FERRY_OK : FERRY_ERR_ABORTED;
+        outcome.got.bytes = request->bytes;
+        outcome.why = strdup("the communicator was closed before the transfer ended");
+        request->seen = true;
+        record(&outcome);
+        Py_DECREF((PyObject *)request);
+    }
+}
+
+/* ---- The type ---- */
+
+static PyObject *request_message(PyObject *self, PyObject *unused)
+{
+    const ferry_message_t *got = &((request_t *)self)->got;
+    (void)unused;
+    return Py_BuildValue("iLKs", got->peer, (long long)got->tag, (unsigned long long)got->bytes,
+                         ferry_route_string(got->route));
+}
+
+static PyObject *request_str(PyObject *self)
+{
+    char name[160];
+    name_transfer((request_t *)self, name, sizeof name);
+    return PyUnicode_FromString(name);
+}
+
+static PyMethodDef methods[] = {
+    {"wait", request_wait, METH_O, NULL},
+    {"finish", request_finish, METH_NOARGS, NULL},
+    {"enqueue_wait", (PyCFunction)(void (*)(void))request_enqueue_wait, METH_FASTCALL, NULL},
+    {"cancel", request_cancel, METH_NOARGS, NULL},
+    {"message", request_message, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_dealloc, request_dealloc},
+    {Py_tp_str, request_str},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+PyType_Spec fy_py_request_spec = {"ferry._core.Request", sizeof(request_t), 0,
+                                  Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

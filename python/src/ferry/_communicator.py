@@ -1,0 +1,199 @@
+"""The direct API, and the life cycle that the PyTorch backend shares with it."""
+
+import contextlib
+import math
+import os
+import signal
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from . import _core
+from ._buffers import locate, stream_handle
+from ._errors import InvalidError, PendingError
+
+_REAP_SECONDS = 0.05
+
+
+class Message(NamedTuple):
+    """What a transfer moved. `route` is "host", "ipc", "staged" or "direct"."""
+
+    peer: int
+    tag: int
+    nbytes: int
+    route: str
+
+
+class Request:
+    """A posted transfer. It goes on, and keeps its buffer alive, even if this handle is dropped."""
+
+    def __init__(self, request: _core.Request, stream: int | None) -> None:
+        self._request = request
+        self._stream = stream
+
+    def test(self) -> Message | None:
+        """The outcome, or None while the transfer is under way."""
+        return Message(*self._request.message()) if self._request.wait(0) else None
+
+    def wait(self, timeout: float | None = None) -> Message:
+        """Waits on the host. After `timeout` seconds it raises PendingError, and may be called
+        again. Without one, the communicator's timeout applies."""
+        if not (self._request.finish() if timeout is None else self._request.wait(timeout)):
+            raise PendingError(f"{self._request} has not ended after {timeout:g} s")
+        return Message(*self._request.message())
+
+    def enqueue_wait(self, stream: object = None) -> None:
+        """Makes a CUDA stream wait, by default that of the post, while this thread goes on.
+        If the transfer then fails, so does the communicator."""
+        handle = self._stream if stream is None else stream_handle(stream)
+        if handle is None:
+            raise InvalidError(
+                "the transfer was posted without a stream, so enqueue_wait needs one"
+            )
+        self._request.enqueue_wait(handle, False)
+
+    def cancel(self) -> None:
+        """Withdraws a receive unless it has matched. Its wait then raises CanceledError."""
+        self._request.cancel()
+
+
+@contextlib.contextmanager
+def _fatal_interrupts() -> Iterator[None]:
+    """Lets Ctrl-C end the process during a call that cannot return to Python to raise it."""
+    ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
+    if ours:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _milliseconds(timeout: float | None) -> int:
+    if timeout is None:
+        return 0
+    if not timeout > 0:
+        raise InvalidError(f"timeout is {timeout}, and must be positive")
+    return math.ceil(timeout * 1000) if timeout < 1e9 else -1
+
+
+def _reap(core: _core.Comm, closed: threading.Event) -> None:
+    while not closed.wait(_REAP_SECONDS):
+        core.reap()
+
+
+def _close(core: _core.Comm, closed: threading.Event, reaper: threading.Thread, pid: int) -> None:
+    if os.getpid() != pid:  # a forked child has none of Ferry's threads
+        return
+    if is_crashing():
+        core.abort()
+    closed.set()
+    if reaper is not threading.current_thread():
+        reaper.join()
+    with _fatal_interrupts():
+        core.close()
+
+
+def is_crashing() -> bool:
+    """Whether an uncaught exception is ending the program, which must then wait for no peer."""
+    return hasattr(sys, "last_value") and not threading.main_thread().is_alive()
+
+
+class Communicator:
+    """This process's place in a job. Any thread may use it.
+
+    Every rank makes one, and by default they find each other through the launcher. Otherwise give
+    `rank`, `size`, and an `allgather` that returns the bytes of all ranks, joined in rank order.
+    `timeout`, in seconds, replaces FERRY_TIMEOUT.
+    """
+
+    def __init__(
+        self,
+        *,
+        timeout: float | None = None,
+        allgather: Callable[[bytes], bytes] | None = None,
+        rank: int = 0,
+        size: int = 0,
+    ) -> None:
+        with contextlib.nullcontext() if allgather else _fatal_interrupts():
+            self._core = core = _core.Comm(allgather, rank, size, _milliseconds(timeout))
+        self.rank, self.size = core.rank, core.size
+        self.local_rank, self.local_size = core.local_rank, core.local_size
+        closed = threading.Event()
+        reaper = threading.Thread(target=_reap, args=(core, closed), name="ferry-reap", daemon=True)
+        reaper.start()
+        self._close = weakref.finalize(self, _close, core, closed, reaper, os.getpid())
+
+    def isend(self, array: object, peer: int, tag: int = 0, *, stream: object = None) -> Request:
+        """Posts a send, which reads `array` after the work that is on `stream` now."""
+        address, nbytes, handle, owner, _ = locate(array, stream)
+        # The owner includes `self`, so that the communicator is not collected under a transfer.
+        return Request(self._core.send(address, nbytes, peer, tag, handle, (owner, self)), handle)
+
+    def irecv(
+        self,
+        array: object,
+        peer: int = _core.ANY_PEER,
+        tag: int = 0,
+        *,
+        stream: object = None,
+        exact: bool = True,
+    ) -> Request:
+        """Posts a receive. The message must fill `array`, or without `exact` fit in it."""
+        address, nbytes, handle, owner, readonly = locate(array, stream)
+        if readonly:
+            raise InvalidError("the buffer of a receive is read-only")
+        request = self._core.recv(address, nbytes, peer, tag, handle, (owner, self), bool(exact))
+        return Request(request, handle)
+
+    def send(self, array: object, peer: int, tag: int = 0, *, stream: object = None) -> Message:
+        """`isend`, and a wait on the host."""
+        return self.isend(array, peer, tag, stream=stream).wait()
+
+    def recv(
+        self,
+        array: object,
+        peer: int = _core.ANY_PEER,
+        tag: int = 0,
+        *,
+        stream: object = None,
+        exact: bool = True,
+    ) -> Message:
+        """`irecv`, and a wait on the host. Ctrl-C withdraws the receive."""
+        request = self.irecv(array, peer, tag, stream=stream, exact=exact)
+        try:
+            return request.wait()
+        except BaseException:
+            request.cancel()
+            raise
+
+    def check(self) -> None:
+        """Raises what has failed the whole communicator, such as a failed stream wait."""
+        self._core.check()
+
+    def dump(self) -> str:
+        """Lists the pending transfers, and the messages that no receive has matched."""
+        return self._core.dump()
+
+    def abort(self) -> None:
+        """Fails every transfer on this rank, and releases the threads and streams that wait."""
+        self._core.abort()
+
+    def close(self) -> None:
+        """Finishes the sends and whatever a stream waits for, and withdraws unmatched receives.
+        If no transfer has raised yet, it raises the first failure that nobody waited for."""
+        self._close()
+
+    def __enter__(self) -> "Communicator":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and kind is not SystemExit:
+            self.abort()
+        self.close()

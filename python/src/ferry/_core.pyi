@@ -1,0 +1,81 @@
+# Buffers are addresses. A stream is a cudaStream_t, or None for none.
+from collections.abc import Callable
+from typing import final
+
+VERSION: int
+ANY_PEER: int
+ANY_TAG: int
+INT8: int
+UINT8: int
+INT32: int
+UINT32: int
+INT64: int
+UINT64: int
+FLOAT16: int
+BFLOAT16: int
+FLOAT32: int
+FLOAT64: int
+SUM: int
+PRODUCT: int
+MIN: int
+MAX: int
+AVERAGE: int
+
+def describe() -> str: ...
+def address_of(view: memoryview, /) -> int: ...
+
+@final
+class Request:
+    def wait(self, seconds: float, /) -> bool: ...
+    def finish(self) -> bool: ...
+    def enqueue_wait(self, stream: int, release: bool, /) -> bool: ...
+    def cancel(self) -> None: ...
+    def message(self) -> tuple[int, int, int, str]: ...
+
+@final
+class Comm:
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+    def __new__(
+        cls, allgather: Callable[[bytes], bytes] | None, rank: int, size: int, timeout_ms: int, /
+    ) -> Comm: ...
+    def send(
+        self, address: int, size: int, peer: int, tag: int, stream: int | None, owner: object, /
+    ) -> Request: ...
+    def recv(
+        self,
+        address: int,
+        size: int,
+        peer: int,
+        tag: int,
+        stream: int | None,
+        owner: object,
+        exact: bool,
+        /,
+    ) -> Request: ...
+    def barrier(self, stream: int | None, /) -> None: ...
+    def broadcast(self, stream: int | None, address: int, size: int, root: int, /) -> None: ...
+    def gather(self, stream: int | None, send: int, recv: int, size: int, root: int, /) -> None: ...
+    def scatter(
+        self, stream: int | None, send: int, recv: int, size: int, root: int, /
+    ) -> None: ...
+    def all_gather(self, stream: int | None, send: int, recv: int, size: int, /) -> None: ...
+    def all_to_all_v(
+        self, stream: int | None, send: int, recv: int, layout: list[int], /
+    ) -> None: ...
+    def reduce(
+        self, stream: int | None, send: int, recv: int, count: int, kind: int, op: int, root: int, /
+    ) -> None: ...
+    def all_reduce(
+        self, stream: int | None, send: int, recv: int, count: int, kind: int, op: int, /
+    ) -> None: ...
+    def reduce_scatter(
+        self, stream: int | None, send: int, recv: int, count: int, kind: int, op: int, /
+    ) -> None: ...
+    def check(self) -> None: ...
+    def reap(self) -> None: ...
+    def dump(self) -> str: ...
+    def abort(self) -> None: ...
+    def close(self) -> None: ...

@@ -1,0 +1,139 @@
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from support import (
+    CUDA,
+    LARGE,
+    NEXT,
+    PREVIOUS,
+    RANK,
+    SIZE,
+    new_group,
+    pattern,
+    poison,
+    same,
+    synchronize,
+)
+
+import ferry
+from ferry.torch import ProcessGroupFerry
+
+
+def settle(group: dist.ProcessGroup) -> None:
+    """A wait on a stream returns at once, so its failure is raised by a later call."""
+    assert isinstance(group, ProcessGroupFerry)
+    synchronize()
+    group.communicator.check()
+
+
+@pytest.mark.parametrize("capacity", [0, 4999, 5001])
+def test_sizes_that_differ(group: dist.ProcessGroup, capacity: int) -> None:
+    if RANK == 0:
+        # On a GPU the receiver's group fails, which this rank may learn before its send ends.
+        with contextlib.suppress(*[ferry.PeerError] * CUDA):
+            work = dist.isend(pattern(5000, 0), 1, group)
+            assert work and work.wait(timedelta(seconds=20))
+    elif RANK == 1:
+        whole = poison(capacity + 1)
+        with pytest.raises(ferry.SizeError, match="20000 bytes"):
+            dist.recv(whole[:-1], 0, group)
+            settle(group)
+        same(whole[-1:], poison(1))
+    if not CUDA:
+        dist.barrier(group)
+
+
+def test_collectives_whose_sizes_differ(group: dist.ProcessGroup) -> None:
+    with pytest.raises((ferry.SizeError, ferry.PeerError)):
+        dist.all_reduce(pattern(8 + RANK, RANK), group=group)
+        settle(group)
+
+
+def test_a_failure_reaches_a_future(group: dist.ProcessGroup) -> None:
+    with pytest.raises(RuntimeError, match=r"bytes|rank"):
+        dist.all_reduce(torch.ones(8 + RANK), group=group, async_op=True).get_future().wait()
+
+
+def test_the_timeout_is_the_groups() -> None:
+    dist.barrier()
+    hasty = new_group(timeout=timedelta(seconds=3))
+    if RANK == 0:
+        with pytest.raises(ferry.DeadlineError, match="tag 6 from rank 1"):
+            dist.recv(poison(4), 1, hasty, tag=6)
+            settle(hasty)
+
+
+def test_a_start_names_the_missing_rank() -> None:
+    with pytest.raises(ferry.BootstrapError, match="rank 1, rank 2 of 3 did not arrive"):
+        ProcessGroupFerry(dist.HashStore(), 0, 3, timedelta(seconds=0.1))
+
+
+def test_a_start_ignores_what_a_failed_one_left(store: dist.Store) -> None:
+    shared = dist.PrefixStore("retried", store)
+    if RANK == 1:
+        with pytest.raises(ferry.BootstrapError):
+            ProcessGroupFerry(shared, RANK, SIZE, timedelta(seconds=0.05))
+    dist.barrier()
+    time.sleep(0.2 * (RANK == 1))
+    group, tensor = ProcessGroupFerry(shared, RANK, SIZE, timedelta(seconds=20)), torch.ones(1)
+    group.allreduce([tensor]).wait()
+    group.shutdown()
+    assert tensor.item() == SIZE
+
+
+def test_abort_from_another_thread(group: dist.ProcessGroup) -> None:
+    if RANK == 0:
+        threading.Timer(0.2, group.abort).start()
+    with pytest.raises(ferry.AbortedError if RANK == 0 else ferry.PeerError):
+        dist.recv(poison(LARGE), 0 if RANK else 1, group)
+        settle(group)
+
+
+@pytest.mark.parametrize("call", [dist.recv, dist.all_reduce])
+def test_ctrl_c_ends_a_wait(group: dist.ProcessGroup, call: Callable[..., object]) -> None:
+    if RANK == 0:
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            call(torch.ones(4), group=group)
+        signal.signal(signal.SIGINT, previous)
+        group.abort()
+
+
+def test_refusals_name_their_cause_and_start_nothing() -> None:
+    tensor, world = poison(SIZE), dist.group.WORLD
+    assert isinstance(world, ProcessGroupFerry)
+    refusals: list[tuple[Callable[[], object], str]] = [
+        (lambda: dist.irecv(tensor.expand(2, SIZE), PREVIOUS), "overlap"),
+        (lambda: dist.irecv(poison(8).unfold(0, 3, 2), PREVIOUS), "overlap"),
+        (lambda: dist.irecv(poison(30).as_strided((3, 3), (4, 8)), PREVIOUS), "overlap"),
+        (lambda: dist.irecv(tensor, PREVIOUS, tag=-1), "tag -1"),
+        (lambda: dist.isend(tensor, NEXT, tag=2**63), "tag is out of range"),
+        (lambda: dist.isend(tensor, SIZE), "peer is out of range"),
+        (lambda: dist.isend(torch.ones(2).to_sparse(), NEXT), "sparse"),
+        (lambda: dist.isend(tensor.to("meta"), NEXT), "meta"),
+        (lambda: dist.all_reduce(tensor.expand(2, SIZE)), "overlap"),
+        (lambda: dist.all_reduce(tensor.int(), dist.ReduceOp.BXOR), "BXOR"),
+        (lambda: dist.all_reduce(tensor.short()), "int16"),
+        (lambda: dist.broadcast(tensor, SIZE), "root 3"),
+        (lambda: dist.all_gather([tensor], tensor), "1 tensors for 3 ranks"),
+        (lambda: dist.reduce_scatter(tensor, [poison(1)] * SIZE), "must have 3"),
+        (lambda: dist.all_to_all_single(poison(4), poison(4)), "4 rows"),
+        (lambda: dist.all_to_all_single(tensor, poison(3), [1, 1, 2]), "output_split_sizes"),
+        (lambda: world.monitored_barrier(), "monitored_barrier"),
+    ]
+    for call, cause in refusals:
+        with pytest.raises((ferry.InvalidError, ferry.UnsupportedError), match=cause):
+            call()
+    work = dist.isend(pattern(SIZE, RANK), NEXT)
+    dist.recv(tensor, PREVIOUS)
+    assert work and work.wait()
+    same(tensor, pattern(SIZE, PREVIOUS))

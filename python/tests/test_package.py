@@ -1,0 +1,87 @@
+"""What an installed package does in one process."""
+
+import importlib.metadata
+import importlib.resources
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from jobs import ENVIRONMENT
+
+import ferry
+
+
+def python(program: str, **variables: str) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    environment = {**os.environ, **ENVIRONMENT, **variables}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=50)
+
+
+def test_version_and_types() -> None:
+    assert ferry.__version__ == importlib.metadata.version("ferry")
+    assert importlib.resources.files("ferry").joinpath("py.typed").is_file()
+    assert "UCX" in ferry.describe()
+
+
+def test_needs_neither_pytorch_nor_numpy() -> None:
+    result = python("""
+        import sys
+        sys.modules.update(torch=None, numpy=None)
+        import ferry
+        comm, into = ferry.Communicator(), bytearray(5)
+        comm.isend(b"hello", 0)
+        comm.recv(into)
+        print(into.decode())
+    """)
+    assert (result.stdout, result.stderr) == ("hello\n", "")
+
+
+def test_importing_torch_registers_the_backend_and_loads_no_library() -> None:
+    result = python("""
+        import sys, torch.distributed as dist
+        print(dist.Backend.FERRY, "ferry" in sys.modules)
+        import ferry.torch
+        dist.init_process_group("ferry", init_method="ferry://")
+        print(dist.get_world_size(), isinstance(dist.group.WORLD, ferry.torch.ProcessGroupFerry))
+    """)
+    assert result.stdout == "ferry False\n1 True\n", result.stderr
+
+
+def test_a_bad_setting_is_an_exception() -> None:
+    result = python("import ferry; ferry.Communicator()", FERRY_EAGER_LIMIT="much")
+    assert "ferry.InvalidError: FERRY_EAGER_LIMIT" in result.stderr
+
+
+def test_an_uncaught_exception_waits_for_no_transfer() -> None:
+    result = python(
+        "import ferry; comm = ferry.Communicator(); comm.isend(bytes(1 << 20), 0); 1 / 0",
+        FERRY_TIMEOUT="forever",
+    )
+    assert result.returncode == 1
+    assert result.stderr.endswith("ZeroDivisionError: division by zero\n")
+
+
+def test_ctrl_c_ends_a_start_that_waits_for_a_rank() -> None:
+    result = python("""
+        import os, signal, socket, threading, ferry
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            root = f"127.0.0.1:{probe.getsockname()[1]}"
+        os.environ.update(FERRY_RANK="0", FERRY_SIZE="2", FERRY_ROOT=root)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        ferry.Communicator()
+    """)
+    assert result.returncode == -signal.SIGINT, result.stderr
+
+
+def test_an_allgather_fails_with_its_own_exception() -> None:
+    def broken(mine: bytes) -> bytes:
+        raise KeyError("no store")
+
+    with pytest.raises(KeyError, match="no store"):
+        ferry.Communicator(allgather=broken, rank=0, size=2)
+    with pytest.raises(ValueError, match="allgather returned 4 bytes"):
+        ferry.Communicator(allgather=lambda mine: mine, rank=0, size=2)
