@@ -15,6 +15,10 @@ typedef enum {
     THE_REST
 } group_t;
 
+enum {
+    STATIONS_AT_ONCE = 4
+};
+
 typedef struct {
     ferry_comm_t *comm;
     fy_stream_t on;
@@ -22,6 +26,11 @@ typedef struct {
     fy_op_t **ops;
     size_t count;
     size_t seated; /* the operations before this index */
+    size_t opened; /* stations that the stream has yet to be given */
+    struct {
+        fy_station_t *station;
+        fy_itinerary_t itinerary;
+    } waits[STATIONS_AT_ONCE];
 } waiting_t;
 
 static group_t group_of(const fy_op_t *op, unsigned steps)
@@ -67,38 +76,66 @@ static void fill(waiting_t *waiting, fy_station_t *station)
         seat_group(waiting, station, THE_REST, SIZE_MAX);
 }
 
-/* Entered and left with the engine locked. */
-static ferry_status_t add_station(waiting_t *waiting)
+static ferry_status_t make_station(waiting_t *waiting, fy_station_t **station)
 {
-    ferry_comm_t *comm = waiting->comm;
-    fy_engine_t *engine = comm->engine;
-    fy_station_t *station = NULL;
-    fy_unlock(engine);
-    ferry_status_t status =
-        fy_station_create(engine, &waiting->on, waiting->count - waiting->seated, &station);
-    fy_lock(engine);
-    if (status == FERRY_OK && waiting->graph &&
-        (status = fy_graph_reserve(waiting->graph, 1)) != FERRY_OK)
-        fy_station_discard(station);
-    if (status != FERRY_OK) {
-        fy_comm_fail(comm, status, "a stream wait could not be enqueued: %s", ferry_last_error());
+    fy_engine_t *engine = waiting->comm->engine;
+    size_t capacity = waiting->count - waiting->seated;
+    ferry_status_t status = FERRY_OK;
+    *station = fy_station_try(engine, &waiting->on, capacity);
+    if (!*station) {
+        fy_unlock(engine);
+        status = fy_station_create(engine, &waiting->on, capacity, station);
+        fy_lock(engine);
+    }
+    if (status != FERRY_OK || !waiting->graph)
         return status;
+    status = fy_graph_reserve(waiting->graph, 1);
+    if (status != FERRY_OK)
+        fy_station_discard(*station);
+    return status;
+}
+
+static void add_station(waiting_t *waiting)
+{
+    fy_station_t *station = NULL;
+    ferry_status_t status = make_station(waiting, &station);
+    if (status != FERRY_OK) {
+        fy_comm_fail(waiting->comm, status, "a stream wait could not be enqueued: %s",
+                     ferry_last_error());
+        return;
     }
     fill(waiting, station);
     if (!station->count) {
         fy_station_discard(station);
-        return FERRY_OK;
+        return;
     }
-    fy_itinerary_t itinerary =
+    waiting->waits[waiting->opened].station = station;
+    waiting->waits[waiting->opened++].itinerary =
         waiting->graph ? fy_graph_add_station(waiting->graph, station) : fy_station_open(station);
-    fy_progress_settle(engine);
+}
+
+/* Unlocks the engine, and gives the stream the stations that have been opened. */
+static ferry_status_t unlock_and_enqueue(waiting_t *waiting, ferry_status_t status)
+{
+    fy_engine_t *engine = waiting->comm->engine;
     fy_progress_hand_over(engine);
     engine->enqueuing++;
     fy_unlock(engine);
-    status = fy_station_enqueue(station, &itinerary, comm);
+    for (size_t i = 0; i < waiting->opened; i++) {
+        ferry_status_t enqueued = fy_station_enqueue(waiting->waits[i].station,
+                                                     &waiting->waits[i].itinerary, waiting->comm);
+        status = status == FERRY_OK ? enqueued : status;
+    }
+    waiting->opened = 0;
     engine->enqueuing--;
-    fy_lock(engine);
     return status;
+}
+
+static void enqueue_now(waiting_t *waiting)
+{
+    fy_progress_settle(waiting->comm->engine);
+    unlock_and_enqueue(waiting, FERRY_OK); /* a failure is the communicator's */
+    fy_lock(waiting->comm->engine);
 }
 
 static bool all_have_ended(void *argument)
@@ -123,29 +160,34 @@ static ferry_status_t wait_on_host(waiting_t *waiting)
     return FERRY_OK;
 }
 
-static ferry_status_t wait_on_stream(waiting_t *waiting)
+/* The last stations are left for `finish`, so that the usual call takes the lock only once. */
+static void wait_on_stream(waiting_t *waiting)
 {
-    ferry_status_t status = FERRY_OK;
-    while (status == FERRY_OK && !all_have_ended(waiting))
-        status = add_station(waiting);
-    for (size_t i = 0; status == FERRY_OK && i < waiting->count; i++)
+    bool lends = false;
+    while (waiting->comm->status == FERRY_OK && !all_have_ended(waiting)) {
+        if (waiting->opened == STATIONS_AT_ONCE)
+            enqueue_now(waiting);
+        add_station(waiting);
+    }
+    for (size_t i = 0; i < waiting->count; i++)
+        lends |= fy_plan_can_lend(&waiting->ops[i]->plan);
+    if (!lends)
+        return;
+    enqueue_now(waiting);
+    for (size_t i = 0; i < waiting->count; i++)
         fy_plan_lend(waiting->ops[i], &waiting->on);
-    return status;
 }
 
-static ferry_status_t find_stream(waiting_t *waiting, ferry_stream_t stream, fy_device_t *hint)
+/* A default stream needs a context, which a new thread takes from the GPU that is in use. */
+static ferry_status_t find_stream(waiting_t *waiting, ferry_stream_t stream)
 {
     fy_engine_t *engine = waiting->comm->engine;
     fy_port_t *port;
-    for (size_t i = 0; !hint && i < waiting->count; i++)
-        hint = waiting->ops[i]->plan.memory.device;
-    fy_unlock(engine);
-    ferry_status_t status = fy_stream_resolve(stream, hint, &waiting->on);
+    ferry_status_t status = fy_stream_resolve(stream, fy_ports_only_gpu(engine), &waiting->on);
     if (status == FERRY_OK && waiting->on.device)
         status = fy_port_get(engine, waiting->on.device, &port);
     if (status == FERRY_OK && waiting->on.capture)
         status = fy_graph_get(waiting->comm, &waiting->on, &waiting->graph);
-    fy_lock(engine);
     return status;
 }
 
@@ -171,8 +213,10 @@ static ferry_status_t wait_for_ops(waiting_t *waiting)
     for (size_t i = 0; waiting->on.device && i < waiting->count; i++)
         fy_op_stream_waits(waiting->ops[i]);
     fy_progress_settle(comm->engine);
-    status = fy_host_must_wait(comm->engine, waiting->on.device) ? wait_on_host(waiting)
-                                                                 : wait_on_stream(waiting);
+    if (fy_host_must_wait(comm->engine, waiting->on.device))
+        status = wait_on_host(waiting);
+    else
+        wait_on_stream(waiting);
     fy_progress_settle(comm->engine);
     return comm->status != FERRY_OK ? fy_comm_check(comm) : status;
 }
@@ -194,7 +238,10 @@ static ferry_status_t finish(waiting_t *waiting, ferry_status_t status)
     for (size_t i = 0; i < waiting->count; i++)
         fy_op_drop(waiting->ops[i]);
     free(waiting->ops);
-    return fy_call_leave(waiting->comm, status);
+    status = unlock_and_enqueue(waiting, status);
+    waiting->comm->callers--;
+    fy_trace_pop();
+    return status;
 }
 
 ferry_status_t ferry_enqueue_wait(ferry_comm_t *comm, const ferry_request_t *requests, size_t count,
@@ -203,8 +250,11 @@ ferry_status_t ferry_enqueue_wait(ferry_comm_t *comm, const ferry_request_t *req
     if (!comm)
         return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
     waiting_t waiting = {.comm = comm};
+    ferry_status_t status = find_stream(&waiting, stream);
+    if (status != FERRY_OK)
+        return status;
     fy_call_enter(comm, __func__);
-    ferry_status_t status = fy_requests_check(comm, requests, count);
+    status = fy_requests_check(comm, requests, count);
     if (status == FERRY_OK)
         status = begin(&waiting, count);
     if (status != FERRY_OK)
@@ -214,8 +264,7 @@ ferry_status_t ferry_enqueue_wait(ferry_comm_t *comm, const ferry_request_t *req
         if (op)
             add(&waiting, op);
     }
-    status = find_stream(&waiting, stream, NULL);
-    return finish(&waiting, status == FERRY_OK ? wait_for_ops(&waiting) : status);
+    return finish(&waiting, wait_for_ops(&waiting));
 }
 
 /* Counts, or adds if there is room, the operations that this stream has yet to wait for. */
@@ -253,11 +302,11 @@ ferry_status_t ferry_enqueue_flush(ferry_comm_t *comm, ferry_stream_t stream)
     if (!comm)
         return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
     waiting_t waiting = {.comm = comm};
+    ferry_status_t status = find_stream(&waiting, stream);
+    if (status != FERRY_OK)
+        return status;
     fy_call_enter(comm, __func__);
-    const fy_port_t *port = comm->engine->helper.ports;
-    ferry_status_t status = find_stream(&waiting, stream, port ? port->device : NULL);
-    if (status == FERRY_OK)
-        status = begin(&waiting, gather_all(&waiting, stream));
+    status = begin(&waiting, gather_all(&waiting, stream));
     if (status != FERRY_OK)
         return finish(&waiting, status);
     gather_all(&waiting, stream);

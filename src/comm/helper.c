@@ -89,6 +89,8 @@ void fy_ports_trim(fy_engine_t *engine, int64_t idle, size_t keep)
     for (fy_port_t *port = engine->helper.ports; port; port = port->next) {
         fy_pool_trim(&port->device->staging, idle, keep);
         fy_pool_trim(&port->device->stand_ins, idle, keep);
+        for (size_t i = 0; i < FY_COUNT(port->device->workspaces); i++)
+            fy_workspace_trim(&port->device->workspaces[i], idle, keep);
     }
 }
 
@@ -98,6 +100,18 @@ static fy_port_t *find_port(fy_helper_t *helper, const fy_device_t *device)
     while (port && port->device != device)
         port = port->next;
     return port;
+}
+
+fy_device_t *fy_ports_only_gpu(const fy_engine_t *engine)
+{
+    fy_device_t *gpu = NULL;
+    for (const fy_port_t *port = engine->helper.ports; port; port = port->next) {
+        if (port->device->kind == FERRY_DEVICE_CUDA && gpu)
+            return NULL;
+        if (port->device->kind == FERRY_DEVICE_CUDA)
+            gpu = port->device;
+    }
+    return gpu;
 }
 
 static ferry_status_t open_port(fy_engine_t *engine, fy_device_t *device)

@@ -36,6 +36,9 @@ void fy_helper_init(fy_helper_t *helper);
 /* With the engine unlocked. The first port starts the helper thread. */
 ferry_status_t fy_port_get(fy_engine_t *engine, fy_device_t *device, fy_port_t **port);
 
+/* Needs no lock. NULL unless the engine uses exactly one GPU. */
+fy_device_t *fy_ports_only_gpu(const fy_engine_t *engine);
+
 /* With the engine unlocked: finishes the errands, and closes the ports. */
 void fy_helper_stop(fy_engine_t *engine);
 
@@ -47,7 +50,7 @@ void fy_errands_dispatch(fy_engine_t *engine, bool caller);
 /* Has each device asked whether it has failed, since its flags would then never come. */
 void fy_ports_check(fy_engine_t *engine);
 
-/* Frees staging and stand-ins that have been unused for `idle`, beyond `keep` bytes of each. */
+/* Frees what has been unused for `idle` in the devices' pools, beyond `keep` bytes in each. */
 void fy_ports_trim(fy_engine_t *engine, int64_t idle, size_t keep);
 
 #endif

@@ -328,6 +328,12 @@ ferry_status_t fy_station_create(fy_engine_t *engine, const fy_stream_t *on, siz
     return *station ? FERRY_OK : fy_fail_memory("a stream wait");
 }
 
+fy_station_t *fy_station_try(fy_engine_t *engine, const fy_stream_t *on, size_t capacity)
+{
+    fy_cell_t *cell = fy_cell_try(on->device, FY_CELL_DESK);
+    return cell ? allocate(engine, cell, on->handle, capacity) : NULL;
+}
+
 void fy_station_discard(fy_station_t *station)
 {
     retire(station);

@@ -53,6 +53,9 @@ struct fy_station {
 ferry_status_t fy_station_create(fy_engine_t *engine, const fy_stream_t *on, size_t capacity,
                                  fy_station_t **station);
 
+/* The same with the engine locked: NULL rather than call the device. */
+fy_station_t *fy_station_try(fy_engine_t *engine, const fy_stream_t *on, size_t capacity);
+
 /* Frees a station that has no operations. */
 void fy_station_discard(fy_station_t *station);
 

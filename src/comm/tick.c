@@ -5,7 +5,7 @@
 #include "comm/report.h"
 #include "comm/share.h"
 
-#define POOL_KEEP ((size_t)16 << 20)
+#define POOL_KEEP ((size_t)12 << 20)
 
 enum {
     TICKS_PER_CHECKUP = 10,
