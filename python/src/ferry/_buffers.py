@@ -88,6 +88,10 @@ def _from_torch(tensor: Any, stream: int | None) -> Buffer:  # noqa: ANN401
         raise _scattered()
     if stream is None and tensor.is_cuda:
         stream = torch.cuda.current_stream(tensor.device).cuda_stream
+    if stream == 0 and tensor.is_cuda and tensor.get_device() != torch.cuda.current_device():
+        raise InvalidError(
+            f"a default stream is the current GPU's, so make {tensor.device} current"
+        )
     return Buffer(tensor.data_ptr(), tensor.nbytes, stream, tensor.untyped_storage())
 
 

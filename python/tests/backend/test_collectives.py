@@ -63,6 +63,13 @@ def test_rooted_collectives_on_views() -> None:
         same(tensor, pattern(6, RANK))
 
 
+@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="this PyTorch has no such call")
+def test_gather_into_one_tensor() -> None:
+    whole = poison(SIZE, 4)
+    vars(dist)["gather_single"](pattern(4, RANK), whole if RANK == 1 else None, 1)
+    same(whole, torch.stack([pattern(4, rank) for rank in RANKS]) if RANK == 1 else poison(SIZE, 4))
+
+
 def test_all_gather_even_uneven_and_in_place() -> None:
     for counts in [4] * SIZE, [LARGE, 0, 2]:
         blocks = [poison(count) for count in counts]
@@ -156,6 +163,11 @@ def test_ddp_with_buffers_and_unused_parameters() -> None:
         wrapped(pattern(2, RANK + step)).sum().backward()
         torch.testing.assert_close(model.weight.grad, pattern(2, 1 + step)[None])
     same(model.get_buffer("rank"), pattern(1, 0))
+
+
+def test_split_group_is_refused() -> None:
+    with pytest.raises(RuntimeError, match="split"):
+        dist.split_group(split_ranks=[list(RANKS)])
 
 
 def test_a_ferry_group_beside_a_gloo_world(store: dist.Store) -> None:

@@ -1,3 +1,4 @@
+import os
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -205,6 +206,12 @@ def test_a_receive_leaves_the_gaps_of_a_view_alone() -> None:
         works = isend(pattern(6, RANK)), irecv(whole[:, 1])
     wait(*works)
     same(whole, torch.stack([poison(6), pattern(6, PREVIOUS)], dim=1))
+
+
+@needs_gpu
+def test_the_allocator_is_the_one_that_the_job_asked_for() -> None:
+    expandable = "expandable_segments" in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
+    assert {segment["is_expandable"] for segment in torch.cuda.memory_snapshot()} == {expandable}
 
 
 @needs_gpu

@@ -137,6 +137,15 @@ def gather(
     return lambda stream: core.gather(stream, send, recv, size, root)
 
 
+def gather_single(core: Comm, staging: Staging, output: Tensor, tensor: Tensor, root: int) -> Step:
+    _check_root(core, root)
+    send, recv, size = staging.one(tensor, reads=True), 0, tensor.nbytes
+    if core.rank == root:
+        _check_blocks(output, "the output", tensor, core.size)
+        recv = staging.one(output, writes=True)
+    return lambda stream: core.gather(stream, send, recv, size, root)
+
+
 def scatter(
     core: Comm, staging: Staging, output: Tensor, inputs: Sequence[Tensor], root: int
 ) -> Step:

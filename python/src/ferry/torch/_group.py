@@ -67,6 +67,7 @@ class ProcessGroupFerry(dist.ProcessGroup):
     # PyTorch asks _get_backend's result for these.
     supports_splitting = False
     supports_coalescing = False
+    supports_time_estimate = False
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
@@ -199,6 +200,10 @@ class ProcessGroupFerry(dist.ProcessGroup):
         # A CUDA future orders streams only by the tensors in it, so it cannot be left empty.
         return self._run(blocks or inputs, plan.gather, blocks, only(inputs), _root(opts))
 
+    def gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> dist.Work:
+        result = output if self._core.rank == _root(opts) else input
+        return self._run([result], plan.gather_single, output, input, _root(opts))
+
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: object = None) -> dist.Work:
         return self._run(outputs, plan.scatter, only(outputs), _only_list(inputs), _root(opts))
 
@@ -234,6 +239,7 @@ class ProcessGroupFerry(dist.ProcessGroup):
         return self._run(outputs, plan.all_to_all, outputs, inputs)
 
     # The names of older releases.
+    gather_into_tensor = gather_single
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
