@@ -5,11 +5,15 @@
 
 #include <string.h>
 
-static void from_sender(fy_link_t *link, const fy_frame_t *frame)
+static void from_sender(fy_link_t *link, const fy_frame_t *frame, const void *payload)
 {
     fy_message_t *message = fy_message_find(link, frame->id);
-    if (!message)
+    if (!message || message->buffered != (frame->type == FY_PAYLOAD))
         return;
+    if (message->buffered && frame->bytes != message->bytes)
+        return;
+    if (message->buffered)
+        memcpy(message->payload, payload, message->bytes);
     message->ready = true;
     fy_op_t *op = message->op;
     if (!op)
@@ -98,12 +102,13 @@ void fy_dispatch(fy_link_t *link, const fy_frame_t *frame, const void *payload)
     case FY_ENVELOPE:
         fy_match_arrival(link, frame, payload);
         break;
+    case FY_PAYLOAD:
     case FY_READY:
     case FY_ASK:
     case FY_YIELD:
     case FY_PUSHED:
     case FY_SEAL:
-        from_sender(link, frame);
+        from_sender(link, frame, payload);
         break;
     case FY_CLEAR:
     case FY_PULL:

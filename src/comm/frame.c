@@ -6,8 +6,11 @@ static bool payload_fits(const fy_frame_t *frame, size_t bytes)
 {
     switch (frame->type) {
     case FY_EAGER:
-        return bytes <= FY_EAGER_MAX;
+    case FY_PAYLOAD:
+        return bytes <= FY_EAGER_MAX && bytes == frame->bytes;
     case FY_ENVELOPE:
+        if (frame->flags & FY_FRAME_PREPAID)
+            return !bytes && frame->bytes <= FY_EAGER_MAX && frame->route == FERRY_ROUTE_STAGED;
         return bytes == (frame->route == FERRY_ROUTE_IPC ? sizeof(fy_place_t) : 0);
     case FY_PIECE:
         return bytes <= PTRDIFF_MAX && frame->offset <= PTRDIFF_MAX - bytes;

@@ -8,6 +8,7 @@ typedef enum {
     /* From a sender to its receiver. `id` names the send. */
     FY_EAGER,    /* context, tag; the payload is the whole message */
     FY_ENVELOPE, /* context, tag, bytes, route; on the IPC route the payload is a fy_place_t */
+    FY_PAYLOAD,  /* the whole of a prepaid message */
     FY_READY,    /* IPC: the data is in place */
     FY_ASK,      /* IPC: the sender could copy now */
     FY_YIELD,    /* IPC: it could not after all */
@@ -45,7 +46,8 @@ enum {
     FY_FRAME_GPU = 8,      /* FY_CLEAR: the pieces land in GPU memory, which only UCX may write */
     FY_FRAME_BELL = 16,    /* FY_PULL, FY_READY: context, offset and bytes name a bell */
     FY_FRAME_SLEEPER = 32, /* a thread sleeps on that bell */
-    FY_FRAME_MAP = 64      /* FY_EXPORT: map it now */
+    FY_FRAME_MAP = 64,     /* FY_EXPORT: map it now */
+    FY_FRAME_PREPAID = 128 /* FY_ENVELOPE: FY_PAYLOAD will follow unasked, against credit */
 };
 
 typedef struct {

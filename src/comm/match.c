@@ -18,7 +18,7 @@ static void return_credit(fy_link_t *link, size_t bytes)
 
 static void free_message(fy_message_t *message)
 {
-    if (!message->id)
+    if (message->buffered)
         return_credit(message->link, message->bytes);
     fy_table_remove(&message->link->engine->messages, &message->by_id);
     free(message);
@@ -110,10 +110,16 @@ static void bind(fy_op_t *op, fy_message_t *message)
     fy_op_poke(op);
 }
 
+static bool is_buffered(const fy_frame_t *frame)
+{
+    return frame->type == FY_EAGER || (frame->flags & FY_FRAME_PREPAID);
+}
+
 static fy_message_t *make_message(fy_link_t *link, int peer, const fy_frame_t *frame,
                                   const void *payload)
 {
-    size_t held = frame->type == FY_EAGER ? frame->bytes : 0;
+    bool eager = frame->type == FY_EAGER;
+    size_t held = is_buffered(frame) ? frame->bytes : 0;
     fy_message_t *message = malloc(sizeof *message + held);
     if (!message) {
         fy_link_doom(link, FERRY_ERR_NOMEM, "out of host memory for an arriving message");
@@ -126,11 +132,12 @@ static fy_message_t *make_message(fy_link_t *link, int peer, const fy_frame_t *f
         .bytes = frame->bytes,
         .peer = peer,
         .route = frame->route,
-        .ready = frame->flags & FY_FRAME_READY,
+        .buffered = is_buffered(frame),
+        .ready = eager || (frame->flags & FY_FRAME_READY),
     };
-    if (held)
+    if (eager && held)
         memcpy(message->payload, payload, held);
-    if (frame->route == FERRY_ROUTE_IPC)
+    if (!eager && frame->route == FERRY_ROUTE_IPC)
         memcpy(&message->place, payload, sizeof message->place);
     if (message->id)
         fy_table_add(&link->engine->messages, &message->by_id, (uint64_t)link->rank, message->id);
@@ -139,9 +146,9 @@ static fy_message_t *make_message(fy_link_t *link, int peer, const fy_frame_t *f
 
 static void turn_away(fy_link_t *link, const fy_frame_t *frame)
 {
-    if (frame->type == FY_EAGER)
+    if (is_buffered(frame))
         return_credit(link, frame->bytes);
-    else
+    if (frame->type != FY_EAGER)
         fy_link_tell(link, FY_REFUSE, frame->id);
 }
 
@@ -230,9 +237,10 @@ void fy_match_purge(ferry_comm_t *comm, int peer, bool all)
 {
     FY_EACH (node, &comm->arrivals) {
         fy_message_t *message = FY_OWNER(node, fy_message_t, node);
-        if ((peer != FERRY_ANY_PEER && peer != message->peer) || (!all && !message->id))
+        if ((peer != FERRY_ANY_PEER && peer != message->peer) ||
+            (!all && fy_message_is_here(message)))
             continue;
-        if (all && message->id)
+        if (all && !fy_message_is_here(message))
             fy_link_tell(message->link, FY_REFUSE, message->id);
         unlist(comm, message);
         free_message(message);

@@ -16,12 +16,13 @@ struct fy_message {
     fy_entry_t by_id;
     fy_link_t *link;
     fy_op_t *op;
-    uint64_t id; /* zero if the payload is here */
+    uint64_t id; /* zero for an eager message */
     int64_t tag;
     size_t bytes;
     int peer;
     ferry_route_t route;
-    bool ready;
+    bool buffered; /* its data comes to `payload` unasked */
+    bool ready;    /* the data is there, or in place at the sender */
     fy_place_t place;
     char payload[];
 };
@@ -30,6 +31,11 @@ struct fy_message {
 static inline size_t fy_eager_cost(size_t bytes)
 {
     return bytes + sizeof(fy_message_t) + 2 * sizeof(fy_list_t) * 8;
+}
+
+static inline bool fy_message_is_here(const fy_message_t *message)
+{
+    return message->buffered && message->ready;
 }
 
 void fy_match_arrival(fy_link_t *link, const fy_frame_t *frame, const void *payload);

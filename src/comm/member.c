@@ -43,7 +43,7 @@ static bool needs_peer(const fy_op_t *op)
 {
     if (op->delivered || op->plan.sends || !op->message)
         return !op->delivered;
-    return op->message->id && !(op->wire.sealed && op->wire.moved == op->length);
+    return !fy_message_is_here(op->message) && !(op->wire.sealed && op->wire.moved == op->length);
 }
 
 void fy_member_lose(ferry_comm_t *comm, int peer, ferry_status_t status, const char *why)

@@ -84,7 +84,7 @@ struct fy_op {
         fy_bell_t bell;
     } ipc;
     struct {
-        bool cleared, sealed, gpu_at_peer;
+        bool prepaid, cleared, sealed, gpu_at_peer;
         unsigned in_flight;
         size_t moved; /* sent, or landed without a gap */
         char *landing;

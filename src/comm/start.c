@@ -59,6 +59,12 @@ static void send_envelope(fy_op_t *op)
         place = fy_share_expose(op);
         op->ipc.announced = op->ready && op->loaded == op->length;
         frame.flags = op->ipc.announced ? FY_FRAME_READY : 0;
+    } else if (plan->preload && op->link->medium != FY_MEDIUM_SHARED_MEMORY &&
+               may_be_eager(op->link, op->length)) {
+        /* On a network the two answers would cost as much as the message. */
+        op->wire.prepaid = true;
+        op->link->credit -= fy_eager_cost(op->length);
+        frame.flags = FY_FRAME_PREPAID;
     }
     fy_link_send(op->link, &frame, &place, plan->ipc ? sizeof place : 0, 0);
 }

@@ -198,9 +198,18 @@ static void send_pieces(fy_op_t *op, const char *source, size_t available)
     }
 }
 
+static void send_prepaid(fy_op_t *op)
+{
+    fy_frame_t frame = {.type = FY_PAYLOAD, .id = op->id, .bytes = op->length};
+    op->wire.sealed = true;
+    op->delivered = fy_link_send(op->link, &frame, op->plan.staging->data, op->length, op->id);
+}
+
 static void advance_send(fy_op_t *op)
 {
     const fy_plan_t *plan = &op->plan;
+    if (op->wire.prepaid && op->loaded == op->length && !op->wire.sealed)
+        send_prepaid(op);
     if (!op->wire.cleared || !op->ready)
         return;
     if (!plan->port || is_direct(op)) {
@@ -251,7 +260,7 @@ void fy_wire_take_piece(fy_link_t *link, const fy_frame_t *frame, const fy_arriv
 static bool find_landing(fy_op_t *op)
 {
     const fy_plan_t *plan = &op->plan;
-    if (!plan->port || !op->length || (is_direct(op) && op->message->id)) {
+    if (!plan->port || !op->length || (is_direct(op) && !op->message->buffered)) {
         op->wire.landing = plan->buffer;
         if (op->route == FERRY_ROUTE_IPC)
             op->route = FERRY_ROUTE_STAGED;
@@ -270,7 +279,7 @@ static void clear(fy_op_t *op)
 {
     const fy_message_t *message = op->message;
     op->wire.cleared = true;
-    if (message->id) {
+    if (!message->buffered) {
         fy_frame_t frame = {
             .type = FY_CLEAR,
             .route = op->route,
@@ -289,7 +298,7 @@ static void clear(fy_op_t *op)
 static void advance_receive(fy_op_t *op)
 {
     if (!op->wire.cleared) {
-        if (!find_landing(op))
+        if ((op->message->buffered && !op->message->ready) || !find_landing(op))
             return;
         clear(op);
     }
@@ -300,7 +309,7 @@ static void advance_receive(fy_op_t *op)
         return;
     op->delivered = true;
     fy_copy_offer(op); /* before the answer, which may cost a system call */
-    if (op->message->id)
+    if (!op->message->buffered)
         fy_link_send(op->link,
                      &(fy_frame_t){.type = FY_DONE, .route = op->route, .id = op->message->id},
                      NULL, 0, 0);
