@@ -26,6 +26,6 @@ graph_suite(ipc FERRY_ROUTE=ipc)
 graph_suite(stand_in FERRY_IPC=stand-in FERRY_CPU_QUEUE=16 CUDA_DEVICE_MAX_CONNECTIONS=1)
 graph_suite(staged FERRY_ROUTE=staged UCX_TLS=tcp)
 
-inside_test(ferry-test-pools pools.c WRAP fy_memory_alloc fy_memory_free)
+inside_test(ferry-test-pools pools.c WRAP fy_memory_alloc fy_memory_alloc_for fy_memory_free)
 suite(cpu.pools PROGRAM ferry-test-pools CASES pools)
 suite(gpu.pools PROGRAM ferry-test-pools CASES pools)

@@ -1,5 +1,5 @@
-/* What the pools hold once a burst is over. Every pool and flag is allocated through
- * fy_memory_alloc, apart from the first desks. */
+/* What the pools hold once a burst is over. All pools and flags are allocated through the calls
+ * wrapped here, apart from the first desks. */
 #include "device/device.h"
 #include "pass.h"
 
@@ -12,7 +12,17 @@ static atomic_llong held[FERRY_MEMORY_DEVICE + 1];
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
 __typeof__(fy_memory_alloc) __real_fy_memory_alloc, __wrap_fy_memory_alloc;
+__typeof__(fy_memory_alloc_for) __real_fy_memory_alloc_for, __wrap_fy_memory_alloc_for;
 __typeof__(fy_memory_free) __real_fy_memory_free, __wrap_fy_memory_free;
+
+ferry_status_t __wrap_fy_memory_alloc_for(fy_origin_t origin, fy_device_t *device,
+                                          ferry_memory_kind_t kind, size_t bytes,
+                                          fy_memory_t *memory)
+{
+    ferry_status_t status = __real_fy_memory_alloc_for(origin, device, kind, bytes, memory);
+    held[kind] += status == FERRY_OK ? (long long)bytes : 0;
+    return status;
+}
 
 ferry_status_t __wrap_fy_memory_alloc(fy_device_t *device, ferry_memory_kind_t kind, size_t bytes,
                                       fy_memory_t *memory)
