@@ -8,6 +8,7 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Ferry)
 set_target_properties(ferry PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS ferry ferry_static)
 install(DIRECTORY include/ TYPE INCLUDE)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/ferry RENAME copyright)
 
 if(FERRY_TOOLS)
   file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -1,7 +1,7 @@
 add_subdirectory(harness)
 add_subdirectory(transfers)
 
-foreach(folder device collectives unit fuzz launch tools)
+foreach(folder device collectives unit fuzz launch tools release)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -42,7 +42,8 @@ class Install(Case):
         self.greets(build / "hello")
         self.greets(build / "hello_static")
         self.assertNotIn("libferry", self.succeeds(run("ldd", build / "hello_static")))
-        self.assertEqual(self.succeeds(run(build / "self_send")), "42\n")
+        for program in ("self_send", "self_send_static"):
+            self.assertEqual(self.succeeds(run(build / program)), "42\n")
 
     def test_pkg_config(self) -> None:
         self.assertEqual(self.pkg_config("--modversion"), [VERSION])
@@ -52,3 +53,12 @@ class Install(Case):
         self.greets(program)
         self.succeeds(run("c++", "-std=c++11", CONSUMER / "self_send.cpp", "-o", program, *flags))
         self.assertEqual(self.succeeds(run(program)), "42\n")
+
+    def test_pkg_config_names_what_the_static_library_needs(self) -> None:
+        flags = self.pkg_config("--static", "--cflags", "--libs")
+        flags[flags.index("-lferry")] = "-l:libferry.a"
+        flags += [f"-Wl,-rpath,{flag[2:]}" for flag in flags if flag.startswith("-L")]
+        program = self.folder / "program"
+        self.succeeds(run("cc", HELLO, "-o", program, *flags))
+        self.assertNotIn("libferry", self.succeeds(run("ldd", program)))
+        self.greets(program)

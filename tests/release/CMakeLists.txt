@@ -1,0 +1,22 @@
+# What a release promises to those who build on it. These share the helpers of tests/tools.
+find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
+if(NOT FERRY_TOOLS OR NOT FERRY_INSTALL OR FERRY_SANITIZE OR NOT Python3_FOUND)
+  add_test(NAME release COMMAND sh -c
+    "echo 'skipped: needs FERRY_TOOLS, FERRY_INSTALL, Python 3.10 and no sanitizer'; exit 77")
+  set_tests_properties(release PROPERTIES LABELS release SKIP_RETURN_CODE 77)
+  return()
+endif()
+
+set(environment
+  TOOLS_BUILD=${PROJECT_BINARY_DIR} TOOLS_VERSION=${PROJECT_VERSION} TOOLS_MPIRUN= TOOLS_SANITIZE=
+  TOOLS_CMAKE=${CMAKE_COMMAND} RELEASE_CPACK=${CMAKE_CPACK_COMMAND} RELEASE_CONFIG=$<CONFIG>
+  PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} PYTHONDONTWRITEBYTECODE=1)
+
+foreach(name abi.Exports abi.Baseline abi.Changes includes.Includes
+             packages.Tarball packages.Deb subproject.FetchContent)
+  string(TOLOWER release.${name} test)
+  add_test(NAME ${test}
+           COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/tests/tools/run.py test_${name})
+  set_tests_properties(${test} PROPERTIES
+    ENVIRONMENT "${environment}" LABELS release SKIP_RETURN_CODE 77 TIMEOUT 300)
+endforeach()
