@@ -237,9 +237,20 @@ typedef enum {
     FERRY_OP_RECV = 2
 } ferry_op_kind_t;
 
-#define FERRY_OP_EXACT 1U /**< A receive fails with FERRY_ERR_SIZE if the message is shorter too.  \
-                           */
+/** A receive fails with FERRY_ERR_SIZE if the message is shorter too. */
+#define FERRY_OP_EXACT 1U
 #define FERRY_POST_MAX 1048576
+#define FERRY_SEGMENTS_MAX 1048576
+
+typedef struct {
+    void *address;
+    size_t bytes;
+} ferry_segment_t;
+
+/** Names a message that ferry_claim has set aside. All zero names none. */
+typedef struct {
+    uint64_t id;
+} ferry_claim_t;
 
 /** Zero it, then set `struct_size` to sizeof(ferry_op_t): later versions add fields at the end. */
 typedef struct {
@@ -251,6 +262,19 @@ typedef struct {
     int64_t tag;
     int peer;
     uint32_t reserved32;
+
+    /** A strided region: `planes` of `rows` of `bytes`, from `buffer`. A count of zero means one.
+     *  The pitches are the distances in bytes between the starts of neighbours. */
+    size_t rows, row_pitch;
+    size_t planes, plane_pitch;
+
+    /** Or a list of blocks in one kind of memory, with `buffer` and `bytes` zero. The list is
+     *  copied. Either way the message is the blocks in order, and the peer's layout may differ. */
+    const ferry_segment_t *segments;
+    size_t segment_count;
+
+    /** Makes a receive take that message, whatever `peer` and `tag` are. The post uses it up. */
+    ferry_claim_t claim;
 } ferry_op_t;
 
 /** Posts all of the operations, in order, or none. They share their work on `stream`, but each
@@ -311,6 +335,14 @@ ferry_status_t ferry_enqueue_flush(ferry_comm_t *comm, ferry_stream_t stream);
  *  FERRY_PENDING if none has come within `timeout_ms`. */
 ferry_status_t ferry_probe(ferry_comm_t *comm, int peer, int64_t tag, int64_t timeout_ms,
                            ferry_message_t *found);
+
+/** ferry_probe, but the message is set aside, so that no other probe or receive can get it. Pass
+ *  the claim to ferry_post or ferry_discard. With FERRY_NO_PEER it is all zero. */
+ferry_status_t ferry_claim(ferry_comm_t *comm, int peer, int64_t tag, int64_t timeout_ms,
+                           ferry_claim_t *claim, ferry_message_t *found);
+
+/** Drops a claimed message without moving its data. Its send succeeds. */
+ferry_status_t ferry_discard(ferry_comm_t *comm, ferry_claim_t claim);
 
 #ifdef __cplusplus
 }

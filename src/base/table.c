@@ -23,7 +23,7 @@ static void grow(fy_table_t *table)
 {
     fy_list_t *old = table->buckets;
     size_t old_count = table->mask + 1;
-    fy_list_t *buckets = malloc(4 * old_count * sizeof *buckets);
+    fy_list_t *buckets = calloc(4 * old_count, sizeof *buckets);
     if (!buckets)
         return;
     table->buckets = buckets;

@@ -94,7 +94,8 @@ void fy_local_pick(fy_call_t *call, char *to, const char *from, size_t bytes, in
     if (!bytes || !count || to == from)
         return;
     for (int i = 0; call->status == FERRY_OK && i < count; i++) {
-        fy_job_t job = {to + (size_t)i * bytes, from + (size_t)i * stride, bytes, 0, false};
+        fy_job_t job = {
+            .to = to + (size_t)i * bytes, .from = from + (size_t)i * stride, .bytes = bytes};
         if (!device) {
             memcpy(job.to, job.from, bytes);
             continue;

@@ -99,7 +99,7 @@ void fy_step_run(fy_call_t *call)
         call->status = wait_on_host(call);
     for (size_t i = 0; i < call->planned; i++) {
         fy_op_t *op = fy_request_op(comm, call->requests[i]);
-        op->flushed = true;
+        op->flushed_in = FY_TURN_PAST;
         fy_op_detach(op);
     }
     fy_call_leave(comm, call->status);

@@ -21,6 +21,8 @@ static uint32_t next_context(fy_engine_t *engine)
 
 static void free_comm(ferry_comm_t *comm)
 {
+    for (int peer = 0; peer < comm->size; peer++)
+        free(comm->members[peer].own_why);
     free(comm->why);
     free(comm->rank_of);
     free(comm->members);
@@ -47,12 +49,13 @@ ferry_status_t fy_comm_add(fy_engine_t *engine, int capacity, ferry_comm_t **com
         made->rank_of[rank] = -1;
     made->engine = engine;
     made->context = context;
-    fy_list_t *lists[] = {&made->ops, &made->arrivals, &made->detached, &made->unreported,
-                          &made->lenders};
+    made->culprit = -1;
+    fy_list_t *lists[] = {&made->ops,        &made->arrivals, &made->detached,
+                          &made->unreported, &made->lenders,  &made->deferred};
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);
     fy_table_init(&made->posted);
-    fy_table_init(&made->claims);
+    fy_table_init(&made->contested);
     fy_table_init(&made->unexpected);
 
     engine->contexts[context % FY_CONTEXTS] = made;
@@ -65,7 +68,7 @@ ferry_status_t fy_comm_add(fy_engine_t *engine, int capacity, ferry_comm_t **com
 void fy_comm_seat(ferry_comm_t *comm, fy_link_t *link, uint32_t context)
 {
     int rank = comm->size++;
-    comm->members[rank] = (fy_member_t){.link = link, .context = context};
+    comm->members[rank] = (fy_member_t){.link = link, .context = context, .culprit = rank};
     comm->rank_of[link->rank] = rank;
     if (link->rank == comm->engine->rank) {
         comm->rank = rank;
@@ -92,7 +95,7 @@ void fy_comm_remove(ferry_comm_t *comm)
     fy_list_remove(&comm->node);
     fy_list_remove(&comm->failed_node);
     fy_table_free(&comm->posted);
-    fy_table_free(&comm->claims);
+    fy_table_free(&comm->contested);
     fy_table_free(&comm->unexpected);
     free_comm(comm);
 }

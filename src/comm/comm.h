@@ -14,6 +14,9 @@ typedef struct {
     ferry_status_t status;
     const char *why;
     bool contacted, sent_to;
+    int culprit; /* the rank whose loss took this one with it, which may be itself */
+    char *own_why;
+    size_t pieces;           /* of this communicator that UCX holds */
     fy_traffic_t traffic[2]; /* received, sent */
 } fy_member_t;
 
@@ -28,13 +31,15 @@ struct ferry_comm {
 
     ferry_status_t status;
     char *why;
+    int culprit; /* whose loss failed it, or -1 */
     bool status_seen, closing, all_contacted;
     atomic_int callers; /* threads inside a call that unlocks the engine on the way */
 
     fy_list_t ops; /* pending, in posting order */
     uint64_t posts;
     fy_table_t posted, unexpected;
-    fy_table_t claims; /* see fy_graphs_defer */
+    fy_table_t contested; /* see fy_graphs_defer */
+    fy_list_t deferred;
     fy_list_t arrivals;
     size_t wildcards, any_tags;
 
@@ -93,7 +98,7 @@ static inline void fy_member_count(fy_member_t *member, bool sent, int64_t tag, 
 void fy_member_lose(ferry_comm_t *comm, int peer, ferry_status_t status, const char *why);
 
 /* The member has said goodbye, because of `cause`. */
-void fy_member_leave(ferry_comm_t *comm, int peer, ferry_status_t cause);
+void fy_member_leave(ferry_comm_t *comm, int peer, ferry_status_t cause, int64_t culprit);
 
 /* Says goodbye to the members that may be listening. */
 void fy_members_tell(ferry_comm_t *comm);

@@ -1,6 +1,7 @@
 #include "comm/copy.h"
 
 #include "comm/comm.h"
+#include "comm/match.h"
 #include "comm/station.h"
 
 enum {
@@ -15,13 +16,31 @@ unsigned fy_copy_parts(size_t bytes)
 
 fy_copy_t fy_copy_open(const fy_op_t *op, char *to, const char *from, size_t available)
 {
+    const char *layout = op->plan.layout ? op->plan.layout->data : NULL;
+    bool peers = op->message && op->message->places[1].allocation && from == op->ipc.mapped;
     return (fy_copy_t){
+        .scattered = (to && to == layout ? FY_TO_LAYOUT : 0) |
+                     (from && (from == layout || peers) ? FY_FROM_LAYOUT : 0),
         .to = to,
         .from = from,
         .available = available,
         .final = from && available == op->length,
         .launches = op->copy.launches,
         .copier = op->copy.copier,
+    };
+}
+
+fy_job_t fy_copy_job(const fy_op_t *op, size_t bytes)
+{
+    const fy_copy_t *copy = &op->copy;
+    return (fy_job_t){
+        .to = copy->to + (copy->scattered & FY_TO_LAYOUT ? 0 : copy->done),
+        .from = copy->from + (copy->scattered & FY_FROM_LAYOUT ? 0 : copy->done),
+        .bytes = bytes,
+        .remote = copy->remote,
+        .scattered = copy->scattered,
+        .offset = copy->done,
+        .shift = op->ipc.shift,
     };
 }
 
@@ -33,12 +52,7 @@ bool fy_copy_next(const fy_op_t *op, bool rest, fy_job_t *job)
         !rest && copy->available < op->length && bytes >= op->length / fy_copy_parts(op->length);
     if (!copy->from || !bytes || !(copy->final || worthwhile))
         return false;
-    *job = (fy_job_t){
-        .to = copy->to + copy->done,
-        .from = copy->from + copy->done,
-        .bytes = bytes,
-        .remote = copy->remote,
-    };
+    *job = fy_copy_job(op, bytes);
     return true;
 }
 

@@ -1,6 +1,8 @@
 /* ferry_comm_destroy: finishes what can be finished, says goodbye, and gets the buffers back. */
 #include "comm/comm.h"
+#include "comm/graph.h"
 #include "comm/match.h"
+#include "comm/probe.h"
 #include "comm/report.h"
 #include "comm/wait.h"
 
@@ -41,7 +43,9 @@ static void drain(ferry_comm_t *comm, int64_t deadline)
     comm->closing = true;
     FY_EACH (node, &comm->ops) {
         fy_op_t *op = FY_OWNER(node, fy_op_t, node);
-        if (op->plan.sends || op->matched)
+        if (op->owner == FY_OWNED_BY_CLAIM)
+            fy_claim_drop(op, FY_REFUSE);
+        else if (op->plan.sends || op->matched)
             fy_op_host_waits(op, false);
         else if (!op->stream_waited)
             fy_op_end(op,
@@ -64,6 +68,7 @@ static void drain(ferry_comm_t *comm, int64_t deadline)
         fy_comm_fail(comm, FERRY_ERR_CANCELED, "the communicator was destroyed");
     }
     fy_progress_settle(engine);
+    fy_graphs_close(comm, false);
 }
 
 static bool must_answer(const ferry_comm_t *comm, int peer)
@@ -136,9 +141,8 @@ static bool never(void *argument)
 static void cut_stuck_links(ferry_comm_t *comm)
 {
     for (int peer = 0; peer < comm->size; peer++) {
-        fy_link_t *link = comm->members[peer].link;
-        if (!fy_list_empty(&link->parcels))
-            fy_link_doom(link, FERRY_ERR_ABORTED,
+        if (comm->members[peer].pieces)
+            fy_link_doom(comm->members[peer].link, FERRY_ERR_ABORTED,
                          "it stalled in mid-transfer while a communicator was destroyed");
     }
     fy_progress_settle(comm->engine);

@@ -80,7 +80,7 @@ static void about_comm(fy_link_t *link, const fy_frame_t *frame)
     ferry_comm_t *comm = fy_comm_of_frame(link, frame);
     if (frame->type == FY_BYE) {
         if (comm)
-            fy_member_leave(comm, comm->rank_of[link->rank], (ferry_status_t)frame->id);
+            fy_member_leave(comm, comm->rank_of[link->rank], (ferry_status_t)frame->id, frame->tag);
         return;
     }
     /* An open link is told when this rank leaves. */
@@ -89,6 +89,7 @@ static void about_comm(fy_link_t *link, const fy_frame_t *frame)
         fy_frame_t bye = {
             .type = FY_BYE,
             .context = (uint32_t)frame->id,
+            .tag = comm ? comm->culprit : -1,
             .id = comm ? comm->status : FERRY_OK,
         };
         fy_link_send(link, &bye, NULL, 0, 0);

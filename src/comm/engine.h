@@ -9,6 +9,7 @@
 #include "comm/helper.h"
 #include "comm/op.h"
 #include "comm/progress.h"
+#include "comm/turn.h"
 #include "comm/watch.h"
 
 struct fy_engine {
@@ -57,6 +58,7 @@ struct fy_engine {
     int dump_socket;
     fy_helper_t helper;
     fy_watches_t watches;
+    fy_turns_t turns;
     fy_ring_end_t readers[FY_RINGS];
 };
 

@@ -26,6 +26,7 @@ typedef struct {
     fy_op_t **ops;
     size_t count;
     size_t seated; /* the operations before this index */
+    uint64_t turn;
     size_t opened; /* stations that the stream has yet to be given */
     struct {
         fy_station_t *station;
@@ -152,6 +153,8 @@ static ferry_status_t wait_on_host(waiting_t *waiting)
     for (size_t i = 0; i < waiting->count; i++)
         fy_op_host_waits(waiting->ops[i], true);
     fy_progress_until(waiting->comm->engine, all_have_ended, waiting, FY_NEVER);
+    if (waiting->comm->closing)
+        return fy_fail(FERRY_ERR_ABORTED, "the communicator was destroyed");
     for (size_t i = 0; i < waiting->count; i++) {
         const fy_op_t *op = waiting->ops[i];
         if (op->status != FERRY_OK && op->status != FERRY_ERR_CANCELED)
@@ -223,7 +226,7 @@ static ferry_status_t wait_for_ops(waiting_t *waiting)
 
 static ferry_status_t begin(waiting_t *waiting, size_t capacity)
 {
-    waiting->ops = malloc(FY_MAX(capacity, 1) * sizeof(fy_op_t *));
+    waiting->ops = calloc(FY_MAX(capacity, 1), sizeof(fy_op_t *));
     return waiting->ops ? FERRY_OK : fy_fail_memory("a stream wait");
 }
 
@@ -233,12 +236,19 @@ static void add(waiting_t *waiting, fy_op_t *op)
     waiting->ops[waiting->count++] = op;
 }
 
+static void let_go(waiting_t *waiting)
+{
+    for (; waiting->count > 0; waiting->count--)
+        fy_op_drop(waiting->ops[waiting->count - 1]);
+    free(waiting->ops);
+    waiting->ops = NULL;
+}
+
 static ferry_status_t finish(waiting_t *waiting, ferry_status_t status)
 {
-    for (size_t i = 0; i < waiting->count; i++)
-        fy_op_drop(waiting->ops[i]);
-    free(waiting->ops);
+    let_go(waiting);
     status = unlock_and_enqueue(waiting, status);
+    fy_turn_end(&waiting->comm->engine->turns, waiting->turn);
     waiting->comm->callers--;
     fy_trace_pop();
     return status;
@@ -267,34 +277,37 @@ ferry_status_t ferry_enqueue_wait(ferry_comm_t *comm, const ferry_request_t *req
     return finish(&waiting, wait_for_ops(&waiting));
 }
 
-/* Counts, or adds if there is room, the operations that this stream has yet to wait for. */
-static size_t gather(waiting_t *waiting, fy_list_t *list, ferry_stream_t stream)
+/* Another thread may be in the middle of a call on this stream. Its post is not on the stream
+ * until its turn is over, and neither is its wait. */
+static bool awaits_flush(waiting_t *waiting, const fy_op_t *op)
+{
+    fy_turns_t *turns = &waiting->comm->engine->turns;
+    return op->stream == fy_stream_key(&waiting->on) && fy_turn_is_over(turns, op->posted_in) &&
+           (!op->flushed_in || !fy_turn_is_over(turns, op->flushed_in));
+}
+
+/* Counts the operations that this stream has yet to wait for, and adds as many as there is room
+ * for. */
+static size_t gather(waiting_t *waiting, fy_list_t *list, size_t room)
 {
     size_t found = 0;
     FY_EACH (node, list) {
         fy_op_t *op = FY_OWNER(node, fy_op_t, flush_node);
-        if (op->stream.kind != stream.kind || op->stream.handle != stream.handle || op->flushed)
+        if (!awaits_flush(waiting, op))
             continue;
         found++;
-        if (waiting->ops)
+        if (waiting->count < room)
             add(waiting, op);
     }
     return found;
 }
 
-static size_t gather_all(waiting_t *waiting, ferry_stream_t stream)
+static size_t gather_all(waiting_t *waiting, size_t room)
 {
     if (waiting->graph)
-        return gather(waiting, fy_graph_detached(waiting->graph), stream);
-    size_t failed = gather(waiting, &waiting->comm->unreported, stream);
-    return failed + gather(waiting, &waiting->comm->detached, stream);
-}
-
-/* The per-thread default streams share a handle, so a flush of one says nothing of the others. */
-static bool names_one_stream(ferry_stream_t stream)
-{
-    return stream.kind == FERRY_STREAM_CPU ||
-           (stream.kind == FERRY_STREAM_CUDA && (uintptr_t)stream.handle != 2);
+        return gather(waiting, fy_graph_detached(waiting->graph), room);
+    size_t failed = gather(waiting, &waiting->comm->unreported, room);
+    return failed + gather(waiting, &waiting->comm->detached, room);
 }
 
 ferry_status_t ferry_enqueue_flush(ferry_comm_t *comm, ferry_stream_t stream)
@@ -306,12 +319,18 @@ ferry_status_t ferry_enqueue_flush(ferry_comm_t *comm, ferry_stream_t stream)
     if (status != FERRY_OK)
         return status;
     fy_call_enter(comm, __func__);
-    status = begin(&waiting, gather_all(&waiting, stream));
+    /* Turns end without the lock, so the second pass may find more than the first. */
+    size_t room = 0;
+    for (size_t found; status == FERRY_OK && (found = gather_all(&waiting, room)) > room;
+         room = found) {
+        let_go(&waiting);
+        status = begin(&waiting, found);
+    }
     if (status != FERRY_OK)
         return finish(&waiting, status);
-    gather_all(&waiting, stream);
+    waiting.turn = fy_turn_begin(&comm->engine->turns);
     status = wait_for_ops(&waiting);
     for (size_t i = 0; status == FERRY_OK && i < waiting.count; i++)
-        waiting.ops[i]->flushed = names_one_stream(stream);
+        waiting.ops[i]->flushed_in = waiting.turn;
     return finish(&waiting, status);
 }

@@ -11,7 +11,7 @@ static bool payload_fits(const fy_frame_t *frame, size_t bytes)
     case FY_ENVELOPE:
         if (frame->flags & FY_FRAME_PREPAID)
             return !bytes && frame->bytes <= FY_EAGER_MAX && frame->route == FERRY_ROUTE_STAGED;
-        return bytes == (frame->route == FERRY_ROUTE_IPC ? sizeof(fy_place_t) : 0);
+        return bytes == (frame->route == FERRY_ROUTE_IPC ? 2 * sizeof(fy_place_t) : 0);
     case FY_PIECE:
         return bytes <= PTRDIFF_MAX && frame->offset <= PTRDIFF_MAX - bytes;
     case FY_OFFER:

@@ -7,7 +7,7 @@
 typedef enum {
     /* From a sender to its receiver. `id` names the send. */
     FY_EAGER,    /* context, tag; the payload is the whole message */
-    FY_ENVELOPE, /* context, tag, bytes, route; on the IPC route the payload is a fy_place_t */
+    FY_ENVELOPE, /* context, tag, bytes, route; on the IPC route the payload is two fy_place_t */
     FY_PAYLOAD,  /* the whole of a prepaid message */
     FY_READY,    /* IPC: the data is in place */
     FY_ASK,      /* IPC: the sender could copy now */
@@ -26,7 +26,8 @@ typedef enum {
 
     /* About a communicator. */
     FY_WATCH, /* answer with FY_BYE to the context `id` if this context is gone */
-    FY_BYE,   /* the sender has left this context; `id` is the status that made it */
+    FY_BYE, /* the sender has left this context; `id` is the status that made it, `tag` the culprit
+             */
 
     /* About the pair of ranks. */
     FY_CREDIT, /* `bytes` of eager payload have been consumed */

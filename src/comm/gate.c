@@ -30,11 +30,13 @@ static void release(fy_gate_t *gate, bool reached)
     fy_cell_t *cell = gate->watch.cell;
     for (size_t i = 0; i < gate->count; i++) {
         fy_op_t *op = gate->ops[i];
-        fy_block_t *block = op->plan.staged ? op->plan.staging : op->plan.stand_in;
-        if (op->plan.preload) {
+        if (op->plan.preload)
             fy_op_touch(op, -1);
-            block->users +=
-                !reached && !gate->stop; /* the copy may yet run, so the block is lost */
+        /* Its copies may yet run, so their blocks are lost. */
+        bool lost = !reached && !gate->stop && (op->plan.preload || op->plan.layout);
+        for (size_t at = 0; lost && at < FY_COUNT(op->plan.blocks); at++) {
+            if (op->plan.blocks[at])
+                op->plan.blocks[at]->users++;
         }
         fy_op_drop(op);
     }
@@ -135,13 +137,16 @@ static fy_job_t job_for(const fy_plan_t *plan, size_t start, size_t end)
     const fy_block_t *block = plan->staged ? plan->staging : plan->stand_in;
     return (fy_job_t){
         .to = block->data + start,
-        .from = plan->buffer + start,
+        .from = plan->layout ? plan->layout->data : plan->buffer + start,
         .bytes = end - start,
         .remote = plan->staged,
+        .scattered = plan->layout ? FY_FROM_LAYOUT : 0,
+        .offset = start,
     };
 }
 
-/* A copy engine does it without an SM, but might make the host wait for managed memory. */
+/* A copy engine does it without an SM, but cannot gather, and might make the host wait for managed
+ * memory. */
 static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_mark_t mark)
 {
     const fy_plan_t plan = gate->ops[0]->plan;
@@ -153,7 +158,7 @@ static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_mark_t mark)
         fy_job_t job = job_for(&plan, start, chunk_end(plan.bytes, start));
         start += job.bytes;
         mark.value++;
-        if (plan.memory.managed) {
+        if (plan.memory.managed || plan.layout) {
             status =
                 device->ops->run(device, stream, &job, 1, (fy_extent_t){job.bytes, width}, mark);
             continue;
@@ -165,21 +170,33 @@ static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_mark_t mark)
     return status;
 }
 
-/* The gate may be freed as soon as its last mark is enqueued, so nothing reads it after that. */
-ferry_status_t fy_gate_enqueue(const fy_gate_t *gate)
+static bool layout_job(const fy_plan_t *plan, fy_job_t *job)
+{
+    if (plan->layout)
+        *job = (fy_job_t){
+            .to = plan->layout->data, .from = plan->draft->data, .bytes = plan->layout_bytes};
+    return plan->layout;
+}
+
+static bool preload_job(const fy_plan_t *plan, fy_job_t *job)
+{
+    if (plan->preload)
+        *job = job_for(plan, 0, plan->bytes);
+    return plan->preload;
+}
+
+/* Runs the operations' jobs of one kind in as few launches as can be, and then sets the mark. */
+static ferry_status_t enqueue_jobs(const fy_gate_t *gate,
+                                   bool (*job_of)(const fy_plan_t *plan, fy_job_t *job),
+                                   fy_mark_t mark)
 {
     fy_device_t *device = gate->watch.cell->device;
-    fy_mark_t mark = {.flag = &gate->watch.cell->desk->arrived, .value = gate->base};
-    if (fy_gate_is_chunked(&gate->ops[0]->plan))
-        return enqueue_chunks(gate, mark);
-
     fy_job_t jobs[FY_DESK_JOBS];
     fy_extent_t extent = {0};
     unsigned count = 0;
-    mark.value++;
     for (size_t i = 0; i < gate->count; i++) {
-        const fy_plan_t *plan = &gate->ops[i]->plan;
-        if (!plan->preload)
+        fy_job_t job;
+        if (!job_of(&gate->ops[i]->plan, &job))
             continue;
         if (count == FY_DESK_JOBS) {
             ferry_status_t status =
@@ -188,10 +205,23 @@ ferry_status_t fy_gate_enqueue(const fy_gate_t *gate)
                 return status;
             count = 0;
         }
-        jobs[count++] = job_for(plan, 0, plan->bytes);
-        extent.largest = FY_MAX(extent.largest, plan->bytes);
+        jobs[count++] = job;
+        extent.largest = FY_MAX(extent.largest, job.bytes);
     }
     if (count)
         return device->ops->run(device, gate->stream, jobs, count, extent, mark);
-    return device->ops->signal(device, gate->stream, mark, (fy_mark_t){0});
+    return mark.flag ? device->ops->signal(device, gate->stream, mark, (fy_mark_t){0}) : FERRY_OK;
+}
+
+/* The gate may be freed as soon as its last mark is enqueued, so nothing reads it after that. */
+ferry_status_t fy_gate_enqueue(const fy_gate_t *gate)
+{
+    fy_mark_t mark = {.flag = &gate->watch.cell->desk->arrived, .value = gate->base};
+    ferry_status_t status = enqueue_jobs(gate, layout_job, (fy_mark_t){0});
+    if (status != FERRY_OK)
+        return status;
+    if (fy_gate_is_chunked(&gate->ops[0]->plan))
+        return enqueue_chunks(gate, mark);
+    mark.value++;
+    return enqueue_jobs(gate, preload_job, mark);
 }

@@ -128,9 +128,9 @@ static void forget(fy_graph_t *graph)
     }
     for (fy_list_t *node; (node = fy_list_pop(&graph->ops));) {
         fy_op_t *op = FY_OWNER(node, fy_op_t, node);
-        keep_block(graph, &op->plan.staging);
-        keep_block(graph, &op->plan.stand_in);
-        fy_table_remove(&comm->claims, &op->claim);
+        for (size_t i = 0; i < FY_COUNT(op->plan.blocks); i++)
+            keep_block(graph, &op->plan.blocks[i]);
+        fy_table_remove(&comm->contested, &op->precedence);
         fy_list_remove(&op->flush_node);
         fy_list_remove(&op->lender_node);
         fy_list_init(&op->seats);
@@ -167,26 +167,46 @@ void fy_graphs_close(ferry_comm_t *comm, bool and_forget)
 /* ---- Capture ---- */
 
 /* Wildcards share one key, which every receive looks up. */
-static void add_claim(fy_op_t *op)
+static void contest(fy_op_t *op)
 {
     bool wild = op->peer == FERRY_ANY_PEER || op->tag == FERRY_ANY_TAG;
     uint64_t major = 2 * (uint64_t)(wild ? FERRY_ANY_PEER : op->peer) + op->plan.sends;
-    fy_table_add(&op->comm->claims, &op->claim, major, (uint64_t)(wild ? FERRY_ANY_TAG : op->tag));
+    fy_table_add(&op->comm->contested, &op->precedence, major,
+                 (uint64_t)(wild ? FERRY_ANY_TAG : op->tag));
 }
 
 bool fy_graphs_defer(fy_op_t *op)
 {
-    const fy_table_t *claims = &op->comm->claims;
-    if (!claims->count || op->ready)
+    const fy_table_t *contested = &op->comm->contested;
+    if (!contested->count || op->ready || op->plan.claim)
         return false;
-    bool contested =
+    bool clashes =
         op->peer == FERRY_ANY_PEER || op->tag == FERRY_ANY_TAG ||
-        fy_table_find(claims, 2 * (uint64_t)op->peer + op->plan.sends, (uint64_t)op->tag) ||
+        fy_table_find(contested, 2 * (uint64_t)op->peer + op->plan.sends, (uint64_t)op->tag) ||
         (!op->plan.sends &&
-         fy_table_find(claims, 2 * (uint64_t)FERRY_ANY_PEER, (uint64_t)FERRY_ANY_TAG));
-    if (contested)
-        add_claim(op);
-    return contested;
+         fy_table_find(contested, 2 * (uint64_t)FERRY_ANY_PEER, (uint64_t)FERRY_ANY_TAG));
+    if (!clashes)
+        return false;
+    contest(op);
+    fy_list_append(&op->comm->deferred, &op->deferred_node);
+    return true;
+}
+
+/* Flags can be seen out of order, and a post may have several, so this goes by the calls' order. */
+void fy_graphs_resume(fy_op_t *ready)
+{
+    ferry_comm_t *comm = ready->comm;
+    FY_EACH (node, &comm->deferred) {
+        fy_op_t *op = FY_OWNER(node, fy_op_t, deferred_node);
+        if (op->order > ready->order || comm->status != FERRY_OK)
+            return;
+        if (op->stream != ready->stream)
+            continue;
+        fy_list_remove(node);
+        fy_table_remove(&comm->contested, &op->precedence);
+        fy_op_poke(op);
+        fy_op_start(op);
+    }
 }
 
 ferry_status_t fy_graph_reserve(fy_graph_t *graph, size_t count)
@@ -215,7 +235,7 @@ void fy_graph_add_op(fy_graph_t *graph, fy_op_t *op)
     fy_list_remove(&op->node);
     fy_list_append(&graph->ops, &op->node);
     graph->op_count++;
-    add_claim(op);
+    contest(op);
 }
 
 fy_list_t *fy_graph_detached(fy_graph_t *graph)
@@ -299,11 +319,11 @@ static void copy_op(fy_op_t *model)
     model->replica = op;
     op->stream = model->stream;
     op->fused = model->fused;
-    op->flushed = true;
-    if (op->plan.staging)
-        op->plan.staging->users++;
-    if (op->plan.stand_in)
-        op->plan.stand_in->users++;
+    op->flushed_in = FY_TURN_PAST;
+    for (size_t i = 0; i < FY_COUNT(op->plan.blocks); i++) {
+        if (op->plan.blocks[i])
+            op->plan.blocks[i]->users++;
+    }
     fy_op_stream_waits(op);
     fy_op_detach(op);
 }
@@ -343,6 +363,7 @@ bool fy_graphs_poll(fy_engine_t *engine)
             continue;
         /* What was on the stream before the graph has set its flags by now, and goes first. */
         fy_watches_poll(&engine->watches, 0);
+        fy_progress_settle(engine);
         ferry_status_t status = graph->comm->status == FERRY_OK ? replay(graph) : FERRY_OK;
         if (status != FERRY_OK)
             fy_comm_fail(graph->comm, status, "a graph could not be replayed: %s",

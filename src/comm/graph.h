@@ -42,6 +42,9 @@ void fy_stop_passed(fy_stop_t *stop);
  * such an operation takes its place in the order only when its stream reaches it. */
 bool fy_graphs_defer(fy_op_t *op);
 
+/* Starts a deferred operation that is ready, after those before it on its stream. */
+void fy_graphs_resume(fy_op_t *ready);
+
 /* Posts the replays that have begun. Returns whether there were any. */
 bool fy_graphs_poll(fy_engine_t *engine);
 

@@ -71,7 +71,7 @@ void fy_ipc_ask(fy_op_t *op)
     op->ipc.asked = true;
     fy_op_rouse(op);
     fy_frame_t frame = {.type = FY_ASK, .id = op->id};
-    if (!fy_share_map(op, op->ipc.place))
+    if (!fy_share_map(op, op->ipc.place, (fy_place_t){0}))
         frame.flags = FY_FRAME_UNMAPPED;
     fy_link_send(op->link, &frame, NULL, 0, 0);
 }
@@ -143,10 +143,11 @@ void fy_ipc_claim(fy_op_t *op)
 
 static void offer(fy_op_t *op)
 {
-    fy_place_t place = fy_share_expose(op);
+    fy_place_t places[2];
+    fy_share_expose(op, places);
     op->ipc.offered = true;
-    fy_link_send(op->link, &(fy_frame_t){.type = FY_OFFER, .id = op->message->id}, &place,
-                 sizeof place, 0);
+    fy_link_send(op->link, &(fy_frame_t){.type = FY_OFFER, .id = op->message->id}, places,
+                 sizeof *places, 0);
 }
 
 static void answer(fy_op_t *op)
@@ -165,15 +166,15 @@ static void advance_receive(fy_op_t *op)
 {
     const fy_plan_t *plan = &op->plan;
     if (op->ipc.pushed && plan->stand_in && !op->copy.from)
-        op->copy = open_copy(op, plan->buffer, plan->stand_in->data, op->length);
+        op->copy = open_copy(op, fy_plan_own(plan), plan->stand_in->data, op->length);
     if (op->ipc.granted || op->delivered)
         return;
     if (!op->copy.from) {
-        if (!plan->port || !fy_share_map(op, op->message->place)) {
+        if (!plan->port || !fy_share_map(op, op->message->places[0], op->message->places[1])) {
             leave_for_wire(op);
             return;
         }
-        op->copy = open_copy(op, plan->buffer, op->ipc.mapped, 0);
+        op->copy = open_copy(op, fy_plan_own(plan), op->ipc.mapped, 0);
         /* A receive that is ready only when its stream waits for it never needs the sender. */
         if (op->fused && op->copy.copier)
             fy_ipc_claim(op);

@@ -93,7 +93,7 @@ static void meet(fy_op_t *op, fy_link_t *link, int peer, int64_t tag, size_t byt
     op->route = route;
 }
 
-static void bind(fy_op_t *op, fy_message_t *message)
+void fy_match_bind(fy_op_t *op, fy_message_t *message)
 {
     meet(op, message->link, message->peer, message->tag, message->bytes, message->route);
     op->by_ipc = message->route == FERRY_ROUTE_IPC;
@@ -138,7 +138,7 @@ static fy_message_t *make_message(fy_link_t *link, int peer, const fy_frame_t *f
     if (eager && held)
         memcpy(message->payload, payload, held);
     if (!eager && frame->route == FERRY_ROUTE_IPC)
-        memcpy(&message->place, payload, sizeof message->place);
+        memcpy(message->places, payload, sizeof message->places);
     if (message->id)
         fy_table_add(&link->engine->messages, &message->by_id, (uint64_t)link->rank, message->id);
     return message;
@@ -174,7 +174,7 @@ void fy_match_arrival(fy_link_t *link, const fy_frame_t *frame, const void *payl
 
     fy_message_t *message = make_message(link, peer, frame, payload);
     if (message && op) {
-        bind(op, message);
+        fy_match_bind(op, message);
     } else if (message) {
         uint64_t tag = key_of(message->tag);
         fy_table_add(&comm->unexpected, &message->by_peer, (uint64_t)peer, tag);
@@ -209,7 +209,7 @@ void fy_match_post(fy_op_t *op)
     fy_message_t *message = fy_match_peek(comm, op->peer, op->tag);
     if (message) {
         unlist(comm, message);
-        bind(op, message);
+        fy_match_bind(op, message);
         return;
     }
     /* In a batch, an earlier receive may have taken a lost peer's last message. */

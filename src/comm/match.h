@@ -21,9 +21,9 @@ struct fy_message {
     size_t bytes;
     int peer;
     ferry_route_t route;
-    bool buffered; /* its data comes to `payload` unasked */
-    bool ready;    /* the data is there, or in place at the sender */
-    fy_place_t place;
+    bool buffered;        /* its data comes to `payload` unasked */
+    bool ready;           /* the data is there, or in place at the sender */
+    fy_place_t places[2]; /* of the data, and of its layout if it is scattered */
     char payload[];
 };
 
@@ -44,6 +44,7 @@ void fy_match_arrival(fy_link_t *link, const fy_frame_t *frame, const void *payl
 fy_message_t *fy_match_peek(const ferry_comm_t *comm, int peer, int64_t tag);
 
 void fy_match_post(fy_op_t *op);
+void fy_match_bind(fy_op_t *op, fy_message_t *message);
 
 /* For a receive that ends: takes it out of the tables and lets go of its message. */
 void fy_match_leave(fy_op_t *op);

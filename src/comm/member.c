@@ -59,6 +59,9 @@ void fy_member_lose(ferry_comm_t *comm, int peer, ferry_status_t status, const c
     bool alone = fy_member_status(comm, FERRY_ANY_PEER, &ignored) != FERRY_OK;
     FY_EACH (node, &comm->ops) {
         fy_op_t *op = FY_OWNER(node, fy_op_t, node);
+        /* A deferred receive may yet find a buffered message, and fails when it starts if not. */
+        if (fy_list_linked(&op->deferred_node) && !op->plan.sends)
+            continue;
         if (op->peer == peer && needs_peer(op))
             fy_op_end(op, status, why);
         else if (op->peer == FERRY_ANY_PEER && alone)
@@ -68,13 +71,22 @@ void fy_member_lose(ferry_comm_t *comm, int peer, ferry_status_t status, const c
     fy_progress_notify(comm->engine);
 }
 
-void fy_member_leave(ferry_comm_t *comm, int peer, ferry_status_t cause)
+void fy_member_leave(ferry_comm_t *comm, int peer, ferry_status_t cause, int64_t culprit)
 {
+    fy_member_t *member = &comm->members[peer];
     const char *why = "its communicator has failed; its own error has the cause";
     if (cause == FERRY_OK || cause == FERRY_ERR_CANCELED)
         why = "it has destroyed its communicator";
     else if (cause == FERRY_ERR_ABORTED)
         why = "it has aborted its communicator";
+    if (cause == FERRY_ERR_PEER && culprit >= 0 && culprit < comm->size &&
+        member->status == FERRY_OK) {
+        member->culprit = (int)culprit;
+        if (asprintf(&member->own_why, "its communicator has failed, since rank %d was lost",
+                     member->culprit) < 0)
+            member->own_why = NULL;
+        why = member->own_why ? member->own_why : why;
+    }
     fy_member_lose(comm, peer, FERRY_ERR_PEER, why);
 }
 
@@ -82,7 +94,8 @@ void fy_members_tell(ferry_comm_t *comm)
 {
     for (int peer = 0; peer < comm->size; peer++) {
         const fy_member_t *member = &comm->members[peer];
-        fy_frame_t bye = {.type = FY_BYE, .context = member->context, .id = comm->status};
+        fy_frame_t bye = {
+            .type = FY_BYE, .context = member->context, .tag = comm->culprit, .id = comm->status};
         if (peer != comm->rank && member->link->opened && member->status == FERRY_OK)
             fy_link_send(member->link, &bye, NULL, 0, 0);
     }

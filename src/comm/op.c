@@ -7,7 +7,8 @@
 #include "comm/ipc.h"
 #include "comm/match.h"
 #include "comm/report.h"
-#include "comm/start.h"
+#include "comm/shape.h"
+
 #include "comm/wire.h"
 
 #include <string.h>
@@ -37,7 +38,8 @@ static bool is_finished(const fy_op_t *op)
 
 static void move(fy_op_t *op)
 {
-    if (op->outcome != FERRY_OK || (op->plan.sends ? op->delivered : !op->matched))
+    if (op->outcome != FERRY_OK || op->owner == FY_OWNED_BY_CLAIM ||
+        (op->plan.sends ? op->delivered : !op->matched))
         return;
     if (op->by_ipc)
         fy_ipc_advance(op);
@@ -50,7 +52,10 @@ static void move(fy_op_t *op)
 void fy_op_advance(fy_op_t *op)
 {
     fy_op_hold(op);
-    move(op);
+    if (op->ready && fy_list_linked(&op->deferred_node))
+        fy_graphs_resume(op);
+    if (op->status == FERRY_PENDING && !fy_list_linked(&op->deferred_node))
+        move(op);
     if (op->status == FERRY_PENDING && is_finished(op))
         fy_op_end(op, op->outcome, NULL);
     poke_stations(op);
@@ -65,12 +70,9 @@ static void spread_failure(fy_op_t *op)
         return;
     fy_text_t text = fy_text(why, sizeof why);
     fy_report_failure(op, &text);
+    if (op->status == FERRY_ERR_PEER && op->peer >= 0)
+        op->comm->culprit = op->comm->members[op->peer].culprit;
     fy_comm_fail(op->comm, op->status, "a stream waited for a transfer that failed: %s", why);
-}
-
-static bool same_stream(ferry_stream_t a, ferry_stream_t b)
-{
-    return a.kind == b.kind && a.handle == b.handle;
 }
 
 /* A flush reports the first failure, and a stream flush the first on its stream. */
@@ -80,7 +82,7 @@ static void settle_with_flush(fy_op_t *op)
     fy_list_remove(&op->flush_node);
     FY_EACH (node, &op->comm->unreported) {
         const fy_op_t *earlier = FY_OWNER(node, fy_op_t, flush_node);
-        keep &= !same_stream(earlier->stream, op->stream) || earlier->flush_order > op->flush_order;
+        keep &= earlier->stream != op->stream || earlier->flush_order > op->flush_order;
     }
     if (keep)
         fy_list_append(&op->comm->unreported, &op->flush_node);
@@ -92,6 +94,8 @@ void fy_op_end(fy_op_t *op, ferry_status_t status, const char *why)
 {
     if (op->status != FERRY_PENDING)
         return;
+    if (status == FERRY_OK && op->plan.draft && !op->plan.port && !op->plan.sends)
+        fy_shape_move(&op->plan, op->length);
     op->status = status;
     op->why = why;
     if (status != FERRY_OK)
@@ -112,7 +116,8 @@ void fy_op_end(fy_op_t *op, ferry_status_t status, const char *why)
     fy_list_remove(&op->deadline_node);
     fy_list_remove(&op->lender_node);
     fy_list_remove(&op->stalled_node);
-    fy_table_remove(&op->comm->claims, &op->claim);
+    fy_list_remove(&op->deferred_node);
+    fy_table_remove(&op->comm->contested, &op->precedence);
     if (op->owner == FY_OWNED_BY_FLUSH)
         settle_with_flush(op);
     poke_stations(op);
@@ -150,15 +155,13 @@ static void start_deadline(fy_op_t *op)
 
 void fy_op_set_ready(fy_op_t *op)
 {
+    if (op->plan.draft && !op->plan.port && op->plan.sends && op->status == FERRY_PENDING)
+        fy_shape_move(&op->plan, op->length);
     op->ready = true;
     if (op->plan.sends && !op->plan.preload)
         op->loaded = op->length;
     start_deadline(op);
-    if (fy_list_linked(&op->claim.node)) {
-        fy_table_remove(&op->comm->claims, &op->claim);
-        fy_op_start(op);
-    }
-    if (op->plan.sends || op->matched)
+    if (op->plan.sends || op->matched || fy_list_linked(&op->deferred_node))
         fy_op_poke(op);
 }
 

@@ -12,7 +12,8 @@
 typedef enum {
     FY_OWNED_BY_NOBODY,
     FY_OWNED_BY_HANDLE,
-    FY_OWNED_BY_FLUSH
+    FY_OWNED_BY_FLUSH,
+    FY_OWNED_BY_CLAIM
 } fy_owner_t;
 
 /* How long an operation sleeps before it is poked. */
@@ -28,14 +29,15 @@ typedef struct {
     char *to;
     const char *from;
     size_t available, done;
-    bool final;        /* `available` will not grow, and the data is good */
-    bool remote;       /* `to` is outside the device */
-    bool local;        /* both ends are the device's own memory */
-    bool overdue;      /* its grace has run out */
-    bool reprieved;    /* and has been renewed once */
-    unsigned launches; /* on the private stream, and not yet finished */
-    fy_seat_t *copier; /* the stream wait that has a kernel for it */
-    fy_seat_t *runner; /* where a part of it has been granted */
+    bool final;         /* `available` will not grow, and the data is good */
+    bool remote;        /* `to` is outside the device */
+    uint16_t scattered; /* as in a job */
+    bool local;         /* both ends are the device's own memory */
+    bool overdue;       /* its grace has run out */
+    bool reprieved;     /* and has been renewed once */
+    unsigned launches;  /* on the private stream, and not yet finished */
+    fy_seat_t *copier;  /* the stream wait that has a kernel for it */
+    fy_seat_t *runner;  /* where a part of it has been granted */
 } fy_copy_t;
 
 struct fy_op {
@@ -65,12 +67,14 @@ struct fy_op {
     bool by_ipc;
     bool fused; /* its post and its stream wait are one step */
     bool host_waited, stream_waited, timed;
-    bool flushed; /* the stream that it was posted on waits for it */
+
     bool slept, provisioning, listed;
 
     uint64_t order; /* of posting */
     uint64_t flush_order;
-    ferry_stream_t stream;
+    uint64_t stream;     /* fy_stream_key of the one that it was posted on */
+    uint64_t posted_in;  /* the turn that gives that stream the post */
+    uint64_t flushed_in; /* and the one that has it wait, if any */
     uint64_t waiting_stream;
     int64_t deadline, wake_at;
     unsigned naps;
@@ -79,8 +83,9 @@ struct fy_op {
         bool announced, offered, asked, granted, pulled, pushed, unmapped;
         unsigned yields;
         fy_place_t place;
-        fy_import_t *import;
-        char *mapped;
+        fy_import_t *import, *layout_import;
+        char *mapped;  /* the peer's buffer, or its layout */
+        int64_t shift; /* of the addresses in that layout */
         fy_bell_t bell;
     } ipc;
     struct {
@@ -96,9 +101,10 @@ struct fy_op {
     fy_op_t *replica;  /* a model's, while a replay is being posted */
 
     fy_entry_t posted;
-    fy_entry_t claim; /* of a model, or of an operation that is deferred for one */
-    fy_list_t node;   /* among the communicator's pending operations, or the free ones */
-    fy_list_t poked_node, sleep_node, deadline_node, flush_node, lender_node, stalled_node;
+    fy_entry_t precedence; /* of a model, or of an operation that is deferred for one */
+    fy_list_t node;        /* among the communicator's pending operations, or the free ones */
+    fy_list_t poked_node, sleep_node, deadline_node, flush_node, lender_node, stalled_node,
+        deferred_node;
     fy_list_t seats;
     fy_errand_t provision;
     fy_plan_t plan;

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "comm/comm.h"
+#include "comm/shape.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -36,8 +37,12 @@ static ferry_status_t locate(fy_plan_t *plan, fy_device_t *hint, const fy_memory
     const fy_memory_t *memory = &plan->memory;
     const char *size_name = plan->sends ? "bytes" : "bytes (the capacity)";
     uintptr_t start = (uintptr_t)plan->buffer;
+    if (plan->peer == FERRY_NO_PEER)
+        plan->shape = NULL;
     if (!plan->bytes || plan->peer == FERRY_NO_PEER)
         return FERRY_OK;
+    if (plan->shape)
+        return fy_shape_locate(plan, hint);
     if (!plan->buffer)
         return fy_fail(FERRY_ERR_INVALID, "buffer is NULL, with %zu %s", plan->bytes, size_name);
     if (plan->bytes > PTRDIFF_MAX || start + plan->bytes < start)
@@ -105,13 +110,13 @@ static void drop_block(fy_engine_t *engine, fy_block_t **held)
 
 void fy_plan_release(fy_engine_t *engine, fy_plan_t *plan)
 {
-    drop_block(engine, &plan->staging);
-    drop_block(engine, &plan->stand_in);
+    for (size_t i = 0; i < FY_COUNT(plan->blocks); i++)
+        drop_block(engine, &plan->blocks[i]);
 }
 
 bool fy_plan_can_lend(const fy_plan_t *plan)
 {
-    return plan->bytes >= BORROW_FROM && (plan->staging || plan->stand_in);
+    return plan->bytes >= BORROW_FROM && plan->port && (plan->staging || plan->stand_in);
 }
 
 /* A send that stages at its wait releases the stream while the block is still in use. */
@@ -119,6 +124,9 @@ void fy_plan_lend(fy_op_t *op, const fy_stream_t *on)
 {
     if (!op || op->status != FERRY_PENDING || op->waiting_stream || !on->identity ||
         !fy_plan_can_lend(&op->plan) || (op->plan.sends && !op->plan.preload))
+        return;
+    /* A borrower can end before its stream has passed the lender's wait, if it is cancelled. */
+    if (op->plan.borrowed && op->stream != on->identity)
         return;
     op->waiting_stream = on->identity;
     fy_list_append(&op->comm->lenders, &op->lender_node);
@@ -143,26 +151,16 @@ static fy_block_t *borrow(ferry_comm_t *comm, const fy_plan_t *plan, uint64_t st
     return NULL;
 }
 
-static ferry_status_t reserve(ferry_comm_t *comm, fy_plan_t *plan, const fy_stream_t *on,
-                              bool pinned)
+static ferry_status_t take_block(fy_engine_t *engine, fy_pool_t *pool, size_t bytes,
+                                 fy_block_t **block)
 {
-    fy_engine_t *engine = comm->engine;
-    fy_device_t *device = plan->memory.device;
-    fy_block_t **block = pinned ? &plan->staging : &plan->stand_in;
     size_t limit = engine->settings.staging_limit;
-    bool may_borrow = plan->bytes >= BORROW_FROM && on->device == device && on->identity;
-
     fy_lock(engine);
-    *block = may_borrow ? borrow(comm, plan, on->identity, pinned) : NULL;
     size_t held = engine->staged;
-    bool fits = plan->bytes <= limit && held <= limit - plan->bytes;
-    if (!*block && fits) {
-        *block = fy_pool_try(pinned ? &device->staging : &device->stand_ins, plan->bytes);
-        if (*block)
-            fy_plan_adopt(engine, *block);
-    } else {
-        plan->borrowed |= *block != NULL;
-    }
+    bool fits = bytes <= limit && held <= limit - bytes;
+    *block = fits ? fy_pool_try(pool, bytes) : NULL;
+    if (*block)
+        fy_plan_adopt(engine, *block);
     fy_unlock(engine);
     if (*block)
         return FERRY_OK;
@@ -170,16 +168,51 @@ static ferry_status_t reserve(ferry_comm_t *comm, fy_plan_t *plan, const fy_stre
         return fy_fail(FERRY_ERR_NOMEM,
                        "staging %zu bytes beside the %zu in use would pass FERRY_STAGING_LIMIT "
                        "(%zu); wait for earlier transfers or raise it",
-                       plan->bytes, held, limit);
+                       bytes, held, limit);
 
-    ferry_status_t status =
-        fy_pool_take(pinned ? &device->staging : &device->stand_ins, plan->bytes, block);
+    ferry_status_t status = fy_pool_take(pool, bytes, block);
     if (status != FERRY_OK)
         return fy_fail(status, "no staging for %zu bytes; send smaller or fewer messages: %s",
-                       plan->bytes, ferry_last_error());
+                       bytes, ferry_last_error());
     fy_lock(engine);
     fy_plan_adopt(engine, *block);
     fy_unlock(engine);
+    return FERRY_OK;
+}
+
+static ferry_status_t reserve(ferry_comm_t *comm, fy_plan_t *plan, const fy_stream_t *on,
+                              bool pinned)
+{
+    fy_device_t *device = plan->memory.device;
+    fy_block_t **block = pinned ? &plan->staging : &plan->stand_in;
+    if (plan->bytes >= BORROW_FROM && on->device == device && on->identity) {
+        fy_lock(comm->engine);
+        *block = borrow(comm, plan, on->identity, pinned);
+        fy_unlock(comm->engine);
+    }
+    plan->borrowed |= *block != NULL;
+    return *block ? FERRY_OK
+                  : take_block(comm->engine, pinned ? &device->staging : &device->stand_ins,
+                               plan->bytes, block);
+}
+
+/* Scattered host memory is packed, and from there on the packed bytes are the buffer. */
+static ferry_status_t lay_out(fy_engine_t *engine, fy_plan_t *plan, const fy_stream_t *on)
+{
+    fy_device_t *device = plan->port ? plan->memory.device : fy_cpu_device();
+    if (plan->port && on->device && on->device != device)
+        return fy_fail(FERRY_ERR_UNSUPPORTED,
+                       "a scattered buffer needs a stream of its own device, or none");
+    size_t bytes = fy_shape_layout_bytes(plan);
+    ferry_status_t status = take_block(engine, &device->staging, bytes, &plan->draft);
+    if (status == FERRY_OK)
+        status = plan->port ? take_block(engine, &device->stand_ins, bytes, &plan->layout)
+                            : take_block(engine, &device->staging, plan->bytes, &plan->staging);
+    if (status != FERRY_OK)
+        return status;
+    fy_shape_write_layout(plan);
+    if (!plan->port)
+        plan->buffer = plan->staging->data;
     return FERRY_OK;
 }
 
@@ -188,12 +221,18 @@ static ferry_status_t expose(ferry_comm_t *comm, fy_plan_t *plan, const fy_strea
 {
     const fy_device_ops_t *ops = plan->memory.device->ops;
     bool forced = comm->engine->settings.ipc == FY_IPC_STAND_IN;
-    plan->exported = !forced && ops->export(&plan->memory, &plan->handle);
+    /* A sender that pushes knows no layout but its own. */
+    bool needs_one = plan->layout && !plan->sends;
+    plan->exported = !forced && !needs_one && plan->memory.exportable &&
+                     ops->export(&plan->memory, &plan->handle) &&
+                     (!plan->layout || ops->export(plan->layout->memory, &plan->layout_handle));
     if (plan->exported)
         return FERRY_OK;
-    fy_warn_once("%s, so it takes a slower route: a second copy, through a stand-in",
-                 forced ? "FERRY_IPC=stand-in keeps a buffer from being exported"
-                        : "a buffer cannot be exported (pool, VMM or managed memory)");
+    if (!needs_one)
+        fy_warn_once("%s, so it takes a slower route: a second copy, through a stand-in",
+                     forced ? "FERRY_IPC=stand-in keeps a buffer from being exported"
+                            : "a buffer cannot be exported (pool, VMM or managed memory, or blocks "
+                              "of several allocations)");
     ferry_status_t status = reserve(comm, plan, on, false);
     if (status == FERRY_OK)
         plan->exported = ops->export(plan->stand_in->memory, &plan->handle);
@@ -233,7 +272,8 @@ static ferry_status_t route_device_buffer(ferry_comm_t *comm, fy_plan_t *plan,
     /* Another device's stream can only be a gate. Such a send is staged once it is ready. */
     bool can_copy = !on->device || on->device == plan->memory.device;
     bool pulls = !plan->sends && fused && can_copy;
-    bool in_process = plan->peer >= 0 && comm->members[plan->peer].link->relation.same_process;
+    bool in_process = plan->peer >= 0 && comm->members[plan->peer].link->relation.same_process &&
+                      (plan->sends || !plan->layout);
     if (plan->staged)
         status = reserve(comm, plan, on, true);
     if (status == FERRY_OK && plan->ipc && !pulls && !in_process)
@@ -262,10 +302,13 @@ ferry_status_t fy_plan_route(ferry_comm_t *comm, fy_plan_t *plan, const fy_strea
         return fy_fail(FERRY_ERR_UNSUPPORTED,
                        "FERRY_ROUTE is direct, but this UCX has no CUDA support or UCX_TLS leaves "
                        "out cuda_copy; unset FERRY_ROUTE to have Ferry stage the buffer");
-    if (!device || forced == FERRY_ROUTE_HOST)
-        return FERRY_OK;
-    ferry_status_t status = fy_port_get(engine, device, &plan->port);
-    if (status != FERRY_OK || forced == FERRY_ROUTE_DIRECT)
+    ferry_status_t status = FERRY_OK;
+    if (device && forced != FERRY_ROUTE_HOST)
+        status = fy_port_get(engine, device, &plan->port);
+    if (status == FERRY_OK && plan->shape)
+        status = lay_out(engine, plan, on);
+    /* UCX cannot gather from a device, so even the direct route stages a scattered buffer. */
+    if (status != FERRY_OK || !plan->port || (forced == FERRY_ROUTE_DIRECT && !plan->layout))
         return status;
     return route_device_buffer(comm, plan, on, fused);
 }

@@ -13,6 +13,8 @@ typedef struct {
     int peer;
     bool sends;
     bool exact;
+    const ferry_op_t *shape; /* segments or strides, until the layout has been written */
+    uint64_t claim;
 
     bool ipc;      /* a send takes the IPC route; a receive may meet one that does */
     bool staged;   /* likewise for the staged route */
@@ -21,9 +23,18 @@ typedef struct {
     bool borrowed; /* an earlier operation uses the same block until the stream reaches this post */
     ferry_route_t route; /* if the other side is of the same kind */
     fy_port_t *port;     /* NULL for memory that the host treats as its own */
-    fy_block_t *staging, *stand_in;
+    union {
+        struct {
+            fy_block_t *staging, *stand_in;
+            fy_block_t
+                *draft; /* the layout of a scattered buffer. On the host, `staging` stands for it */
+            fy_block_t *layout; /* on a device, the copy that the post makes of that there */
+        };
+        fy_block_t *blocks[4];
+    };
+    size_t layout_bytes;
     fy_memory_t memory;
-    fy_handle_t handle;
+    fy_handle_t handle, layout_handle;
 } fy_plan_t;
 
 /* Sets what the caller asked for. The rest is left for fy_plan_locate. */
@@ -36,6 +47,8 @@ static inline void fy_plan_init(fy_plan_t *plan, bool sends, const void *buffer,
     plan->peer = peer;
     plan->sends = sends;
     plan->exact = exact;
+    plan->shape = NULL;
+    plan->claim = 0;
 }
 
 /* For the calls that take a peer and a tag from the user. */
@@ -62,10 +75,22 @@ void fy_plan_lend(fy_op_t *op, const fy_stream_t *on);
 /* Whether a stream wait on this device, or none, is served by blocking the host. */
 bool fy_host_must_wait(const fy_engine_t *engine, const fy_device_t *device);
 
-/* The memory that a peer copies from or to on the IPC route. */
+/* Equal for two handles of one stream, and not for one handle in two contexts. Zero for none. */
+static inline uint64_t fy_stream_key(const fy_stream_t *on)
+{
+    return on->identity ? on->identity : (uintptr_t)on->handle ^ (uintptr_t)on->device;
+}
+
+/* How a job names the user's memory. */
+static inline char *fy_plan_own(const fy_plan_t *plan)
+{
+    return plan->layout ? plan->layout->data : plan->buffer;
+}
+
+/* What a peer copies from or to on the IPC route. */
 static inline char *fy_plan_exposed(const fy_plan_t *plan)
 {
-    return plan->stand_in ? plan->stand_in->data : plan->buffer;
+    return plan->stand_in ? plan->stand_in->data : fy_plan_own(plan);
 }
 
 #endif

@@ -3,6 +3,7 @@
 #include "comm/comm.h"
 #include "comm/graph.h"
 #include "comm/match.h"
+#include "comm/probe.h"
 #include "comm/report.h"
 #include "comm/start.h"
 #include "comm/wait.h"
@@ -13,7 +14,8 @@ typedef struct {
     ferry_comm_t *comm;
     fy_plan_t *plans;
     size_t count;
-    ferry_stream_t stream;
+    uint64_t stream; /* its key */
+    uint64_t turn;
     fy_stream_t on;
     bool fused;            /* the stream waits too, at `station` */
     bool host_stands_in;   /* the host waits where the stream was to */
@@ -32,7 +34,7 @@ typedef enum {
 
 static gating_t gating_of(const post_t *post, const fy_plan_t *plan)
 {
-    if (plan->preload)
+    if (plan->preload || plan->layout)
         return post->on.device && !fy_gate_is_chunked(plan) ? SHARED_GATE : OWN_GATE;
     return post->on.device && !post->fused && plan->peer != FERRY_NO_PEER ? SHARED_GATE : NO_GATE;
 }
@@ -111,7 +113,8 @@ static ferry_status_t check_peer(ferry_comm_t *comm, const fy_plan_t *plan)
 {
     const char *why;
     ferry_status_t status = fy_member_status(comm, plan->peer, &why);
-    if (status == FERRY_OK || (!plan->sends && fy_match_peek(comm, plan->peer, plan->tag)))
+    if (status == FERRY_OK || plan->claim ||
+        (!plan->sends && fy_match_peek(comm, plan->peer, plan->tag)))
         return FERRY_OK;
     return fy_report_refusal(plan, status, why);
 }
@@ -122,8 +125,15 @@ static ferry_status_t admit(post_t *post)
     ferry_status_t status = fy_comm_check(comm);
     if (status == FERRY_OK && comm->closing)
         return fy_fail(FERRY_ERR_ABORTED, "the communicator is being destroyed");
-    for (size_t i = 0; status == FERRY_OK && i < post->count; i++)
+    bool claims = false;
+    for (size_t i = 0; status == FERRY_OK && i < post->count; i++) {
         status = check_peer(comm, &post->plans[i]);
+        claims |= post->plans[i].claim != 0;
+    }
+    if (status == FERRY_OK && claims)
+        status = post->graph
+                     ? fy_fail(FERRY_ERR_INVALID, "a claim cannot be captured into a CUDA graph")
+                     : fy_claims_check(comm, post->plans, post->count);
     if (status == FERRY_OK && post->graph)
         status = fy_graph_reserve(post->graph, post->count + 2);
     return status == FERRY_OK ? fy_op_reserve(comm->engine, post->count) : status;
@@ -134,6 +144,7 @@ static fy_op_t *start(post_t *post, const fy_plan_t *plan, fy_gate_t **own)
     ferry_comm_t *comm = post->comm;
     fy_op_t *op = fy_op_create(comm, plan);
     op->stream = post->stream;
+    op->posted_in = post->turn;
     if (plan->peer == FERRY_NO_PEER) {
         op->length = 0;
         fy_op_end(op, FERRY_OK, NULL);
@@ -146,7 +157,7 @@ static fy_op_t *start(post_t *post, const fy_plan_t *plan, fy_gate_t **own)
         fy_gate_add(gating == SHARED_GATE ? post->shared : *own, op);
     if (gating == OWN_GATE)
         *own = (*own)->next;
-    if (!post->on.device)
+    if (!post->on.device && !plan->layout)
         fy_op_set_ready(op);
     if (plan->route == FERRY_ROUTE_DIRECT && plan->port && plan->memory.device->ops->enter &&
         !comm->engine->direct_gpu)
@@ -159,7 +170,8 @@ static fy_op_t *start(post_t *post, const fy_plan_t *plan, fy_gate_t **own)
 /* If nobody will ask about it, and it leaves at once. */
 static bool needs_no_op(const fy_plan_t *plan, const fy_stream_t *on)
 {
-    return plan->sends && !on->device && !plan->memory.device && plan->peer >= 0;
+    return plan->sends && !on->device && !plan->memory.device && !plan->shape && !plan->draft &&
+           plan->peer >= 0;
 }
 
 static void open_gate(post_t *post, fy_gate_t *gate)
@@ -192,7 +204,8 @@ static fy_op_t *commit(post_t *post, fy_form_t form, ferry_request_t *requests)
     if (op && (post->fused || post->host_stands_in))
         fy_op_stream_waits(op);
     if (op && post->fused) {
-        op->fused = op->flushed = true;
+        op->fused = true;
+        op->flushed_in = post->turn;
         fy_station_add(post->station, op, fy_station_steps_for(op, post->on.device));
         post->itinerary = post->graph ? fy_graph_add_station(post->graph, post->station)
                                       : fy_station_open(post->station);
@@ -236,6 +249,7 @@ static ferry_status_t enqueue(post_t *post, uint64_t id)
         ferry_status_t waited = fy_station_enqueue(post->station, &post->itinerary, post->comm);
         status = status == FERRY_OK ? waited : status;
     }
+    fy_turn_end(&post->comm->engine->turns, post->turn);
     post->comm->engine->enqueuing--;
     if (status == FERRY_OK && post->fused && fy_plan_can_lend(post->plans)) {
         fy_lock(post->comm->engine);
@@ -258,6 +272,8 @@ static ferry_status_t run(post_t *post, fy_form_t form, ferry_request_t *request
         fy_unlock(engine);
         return status;
     }
+    bool enqueues = post->shared || post->own || post->fused;
+    post->turn = enqueues ? fy_turn_begin(&engine->turns) : 0;
     fy_op_t *op = commit(post, form, requests);
     uint64_t id = op ? op->id : 0;
     bool host_waits = form != FY_POST_ONLY && !post->fused;
@@ -267,7 +283,7 @@ static ferry_status_t run(post_t *post, fy_form_t form, ferry_request_t *request
     if (!host_waits)
         fy_progress_hand_over(engine);
 
-    if (post->shared || post->own || post->fused) {
+    if (enqueues) {
         engine->enqueuing++;
         fy_unlock(engine);
         ferry_status_t enqueued = enqueue(post, id);
@@ -303,7 +319,8 @@ ferry_status_t fy_post(ferry_comm_t *comm, fy_plan_t *plans, size_t count, ferry
     if (status != FERRY_OK || !count ||
         (count == 1 && !requests && !got && take_short_cut(comm, plans, &on)))
         return status;
-    post_t post = {.comm = comm, .plans = plans, .count = count, .stream = stream, .on = on};
+    post_t post = {
+        .comm = comm, .plans = plans, .count = count, .stream = fy_stream_key(&on), .on = on};
     post.end = &post.own;
     comm->callers++;
     status = run(&post, form, requests, got);

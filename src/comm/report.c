@@ -77,6 +77,8 @@ ferry_status_t fy_report_refusal(const fy_plan_t *plan, ferry_status_t status, c
 
 static const char *state_of(const fy_op_t *op)
 {
+    if (op->owner == FY_OWNED_BY_CLAIM)
+        return "claimed, and neither posted nor discarded";
     if (!op->ready)
         return "its stream has not reached the post";
     if (!op->matched)

@@ -56,10 +56,10 @@ static const fy_memory_t *exposed_memory(const fy_plan_t *plan)
 }
 
 /* Returns the allocation's number, or zero without memory. */
-static uint64_t announce(fy_link_t *link, const fy_plan_t *plan, uint16_t flags)
+static uint64_t announce(fy_link_t *link, const fy_memory_t *memory, const fy_handle_t *handle,
+                         uint16_t flags)
 {
     fy_engine_t *engine = link->engine;
-    const fy_memory_t *memory = exposed_memory(plan);
     uint64_t allocation = memory->id << 2 | memory->device->kind;
     if (fy_table_find(&engine->exports, (uint64_t)link->rank, allocation))
         return allocation;
@@ -73,27 +73,40 @@ static uint64_t announce(fy_link_t *link, const fy_plan_t *plan, uint16_t flags)
     fy_table_add(&engine->exports, &export->entry, (uint64_t)link->rank, allocation);
     fy_list_prepend(&engine->exports_by_age, &export->node);
 
-    fy_export_t payload = {plan->handle, (uintptr_t)memory->base, memory->device->kind};
+    fy_export_t payload = {*handle, (uintptr_t)memory->base, memory->device->kind};
     fy_frame_t frame = {
         .type = FY_EXPORT, .flags = flags, .id = allocation, .bytes = memory->bytes};
     fy_link_send(link, &frame, &payload, sizeof payload, 0);
     return allocation;
 }
 
-fy_place_t fy_share_expose(fy_op_t *op)
+static fy_place_t place_of(const fy_op_t *op, const char *address, const fy_memory_t *memory,
+                           const fy_handle_t *handle)
+{
+    fy_place_t place = {.address = (uintptr_t)address};
+    if (op->link->relation.same_process)
+        place.allocation = (uintptr_t)memory->device;
+    else if (op->plan.exported)
+        place.allocation = announce(op->link, memory, handle, 0);
+    return place;
+}
+
+void fy_share_expose(fy_op_t *op, fy_place_t places[2])
 {
     const fy_plan_t *plan = &op->plan;
-    fy_place_t place = {.address = (uintptr_t)fy_plan_exposed(plan)};
-    if (op->link->relation.same_process)
-        place.allocation = (uintptr_t)exposed_memory(plan)->device;
-    else if (plan->exported)
-        place.allocation = announce(op->link, plan, 0);
-    return place;
+    places[0] = place_of(op, plan->stand_in ? plan->stand_in->data : plan->buffer,
+                         exposed_memory(plan), &plan->handle);
+    places[1] = (fy_place_t){0};
+    if (!plan->layout || plan->stand_in)
+        return;
+    places[1] = place_of(op, plan->layout->data, plan->layout->memory, &plan->layout_handle);
+    if (!places[1].allocation) /* the data must not pass for contiguous */
+        places[0].allocation = 0;
 }
 
 void fy_share_in_advance(fy_link_t *link, const fy_plan_t *plan)
 {
-    announce(link, plan, FY_FRAME_MAP);
+    announce(link, exposed_memory(plan), &plan->handle, FY_FRAME_MAP);
 }
 
 static void unmap(fy_chore_t *chore)
@@ -186,7 +199,8 @@ void fy_share_import(fy_link_t *link, const fy_frame_t *frame, const void *paylo
     }
 }
 
-static ferry_status_t map_place(fy_op_t *op, fy_place_t place)
+static ferry_status_t map_place(fy_op_t *op, fy_place_t place, size_t bytes, fy_import_t **held,
+                                char **mapped)
 {
     fy_device_t *device = op->plan.memory.device;
     int setting = op->engine->settings.ipc;
@@ -197,13 +211,13 @@ static ferry_status_t map_place(fy_op_t *op, fy_place_t place)
     if (op->link->relation.same_process) {
         if (place.allocation != (uintptr_t)device)
             return fy_fail(FERRY_ERR_UNSUPPORTED, "it is on another device of this process");
-        memcpy(&op->ipc.mapped, &place.address, sizeof op->ipc.mapped);
+        memcpy(mapped, &place.address, sizeof *mapped);
         return FERRY_OK;
     }
 
     fy_import_t *import = find_import(op->link, place.allocation);
     uint64_t offset = import ? place.address - import->export.base : 0;
-    if (!import || offset > import->bytes || op->length > import->bytes - offset)
+    if (!import || offset > import->bytes || bytes > import->bytes - offset)
         return fy_fail(FERRY_ERR_UNSUPPORTED, "it could not be exported");
     if (import->export.device_kind != device->kind)
         return fy_fail(FERRY_ERR_UNSUPPORTED, "it is on another kind of device");
@@ -212,14 +226,26 @@ static ferry_status_t map_place(fy_op_t *op, fy_place_t place)
     if (status != FERRY_OK)
         return status;
     import->users++;
-    op->ipc.import = import;
-    op->ipc.mapped = base + offset;
+    *held = import;
+    *mapped = base + offset;
     return FERRY_OK;
 }
 
-bool fy_share_map(fy_op_t *op, fy_place_t place)
+static ferry_status_t map_scattered(fy_op_t *op, fy_place_t place, fy_place_t layout)
 {
-    if (op->ipc.mapped || map_place(op, place) == FERRY_OK)
+    char *data = NULL;
+    ferry_status_t status = map_place(op, place, 0, &op->ipc.import, &data);
+    op->ipc.shift = (int64_t)((uintptr_t)data - place.address);
+    if (status == FERRY_OK)
+        status = map_place(op, layout, 0, &op->ipc.layout_import, &op->ipc.mapped);
+    return status;
+}
+
+bool fy_share_map(fy_op_t *op, fy_place_t place, fy_place_t layout)
+{
+    if (op->ipc.mapped || (layout.allocation ? map_scattered(op, place, layout)
+                                             : map_place(op, place, op->length, &op->ipc.import,
+                                                         &op->ipc.mapped)) == FERRY_OK)
         return true;
     fy_warn_once("a buffer of rank %d cannot be mapped, so it takes the slower staged route: %s",
                  op->peer, ferry_last_error());

@@ -6,14 +6,14 @@
 #include "comm/link.h"
 #include "comm/op.h"
 
-/* Where the peer finds the operation's buffer or stand-in. */
-fy_place_t fy_share_expose(fy_op_t *op);
+/* Where the peer finds the operation's buffer or stand-in, and the layout of that if it has one. */
+void fy_share_expose(fy_op_t *op, fy_place_t places[2]);
 
 /* Has the peer map what the plan has exported. */
 void fy_share_in_advance(fy_link_t *link, const fy_plan_t *plan);
 
 /* Sets op->ipc.mapped to where the operation's device sees the peer's place. False if it cannot. */
-bool fy_share_map(fy_op_t *op, fy_place_t place);
+bool fy_share_map(fy_op_t *op, fy_place_t place, fy_place_t layout);
 void fy_import_drop(fy_import_t **held);
 
 void fy_share_import(fy_link_t *link, const fy_frame_t *frame, const void *payload);

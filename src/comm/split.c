@@ -86,6 +86,7 @@ ferry_status_t ferry_comm_split(ferry_comm_t *comm, int color, int key, ferry_co
 
     fy_engine_t *engine = comm->engine;
     ferry_comm_t *made = NULL;
+    comm->callers++;
     fy_lock(engine);
     ferry_status_t status = fy_comm_check(comm);
     ferry_status_t mine = status == FERRY_OK && color != FERRY_NO_COLOR
@@ -109,5 +110,6 @@ ferry_status_t ferry_comm_split(ferry_comm_t *comm, int color, int key, ferry_co
         fy_comm_remove(made);
         fy_unlock(engine);
     }
+    comm->callers--;
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include "comm/comm.h"
 #include "comm/match.h"
+#include "comm/probe.h"
 #include "comm/share.h"
 
 static bool may_be_eager(const fy_link_t *link, size_t bytes)
@@ -53,10 +54,10 @@ static void send_envelope(fy_op_t *op)
         .id = op->id,
         .bytes = op->length,
     };
-    fy_place_t place = {0};
+    fy_place_t places[2] = {0};
     op->by_ipc = plan->ipc;
     if (plan->ipc) {
-        place = fy_share_expose(op);
+        fy_share_expose(op, places);
         op->ipc.announced = op->ready && op->loaded == op->length;
         frame.flags = op->ipc.announced ? FY_FRAME_READY : 0;
     } else if (plan->preload && op->link->medium != FY_MEDIUM_SHARED_MEMORY &&
@@ -66,7 +67,7 @@ static void send_envelope(fy_op_t *op)
         op->link->credit -= fy_eager_cost(op->length);
         frame.flags = FY_FRAME_PREPAID;
     }
-    fy_link_send(op->link, &frame, &place, plan->ipc ? sizeof place : 0, 0);
+    fy_link_send(op->link, &frame, places, plan->ipc ? sizeof places : 0, 0);
 }
 
 void fy_op_start(fy_op_t *op)
@@ -76,7 +77,9 @@ void fy_op_start(fy_op_t *op)
         fy_member_contact(comm, op->peer);
         fy_op_set_link(op, comm->members[op->peer].link);
     }
-    if (!op->plan.sends)
+    if (op->plan.claim)
+        fy_claim_redeem(op);
+    else if (!op->plan.sends)
         fy_match_post(op);
     else if (comm->members[op->peer].status == FERRY_OK)
         send_envelope(op);

@@ -41,6 +41,9 @@ static void grant(fy_seat_t *seat, const fy_job_t *job, uint32_t ticket)
     entry->from = job->from;
     entry->bytes = job->bytes;
     entry->remote = job->remote;
+    entry->scattered = job->scattered;
+    entry->offset = job->offset;
+    entry->shift = job->shift;
     __atomic_store_n(&entry->ticket, ticket, __ATOMIC_RELEASE);
     seat->granted = job->bytes;
     seat->op->copy.runner = seat;
@@ -81,8 +84,8 @@ void fy_station_prime(fy_seat_t *seat, fy_frame_t *frame)
     const fy_op_t *op = seat->op;
     if (!can_have_bell(station) || station->step || station->running)
         return;
-    grant(seat, &(fy_job_t){.to = op->copy.to, .from = op->copy.from, .bytes = op->length},
-          ticket_of(station, 0));
+    fy_job_t job = fy_copy_job(op, op->length);
+    grant(seat, &job, ticket_of(station, 0));
     seat->served = station->primed = true;
     fy_bell_attach(frame, station->watch.cell, ticket_of(station, 0) - FY_TICKET_STEP);
 }

@@ -93,9 +93,10 @@ void fy_op_collect(fy_op_t *op)
     fy_engine_t *engine = op->engine;
     if (op->status == FERRY_PENDING || op->holds)
         return;
-    if (op->plan.port) {
+    if (op->plan.port || op->plan.draft) {
         fy_plan_release(engine, &op->plan);
         fy_import_drop(&op->ipc.import);
+        fy_import_drop(&op->ipc.layout_import);
     }
     if (!fy_list_empty(&op->wire.ahead))
         fy_wire_release(op);

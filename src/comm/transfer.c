@@ -1,5 +1,7 @@
 /* The public calls that start transfers. */
 #include "comm/post.h"
+#include "comm/probe.h"
+#include "comm/shape.h"
 
 #include <stdlib.h>
 
@@ -80,7 +82,7 @@ ferry_status_t ferry_irecv(ferry_comm_t *comm, void *buffer, size_t capacity, in
 }
 
 /* The caller's structure may be longer than ours, as long as it uses nothing that we lack. */
-static ferry_status_t read_op(const ferry_comm_t *comm, const ferry_op_t *op, size_t stride,
+static ferry_status_t read_op(ferry_comm_t *comm, const ferry_op_t *op, size_t stride,
                               bool has_handle, fy_plan_t *plan)
 {
     if (op->struct_size != stride)
@@ -90,7 +92,9 @@ static ferry_status_t read_op(const ferry_comm_t *comm, const ferry_op_t *op, si
                        (int)op->kind);
     if (op->flags & ~(uint32_t)FERRY_OP_EXACT)
         return fy_fail(FERRY_ERR_INVALID, "flags 0x%x are not all known", op->flags);
-    for (size_t at = offsetof(ferry_op_t, reserved32); at < stride; at++) {
+    if (op->reserved32)
+        return fy_fail(FERRY_ERR_INVALID, "reserved32 is not zero");
+    for (size_t at = sizeof *op; at < stride; at++) {
         if (((const char *)op)[at])
             return fy_fail(FERRY_ERR_UNSUPPORTED,
                            "it sets a field that this version of Ferry does not have");
@@ -98,7 +102,9 @@ static ferry_status_t read_op(const ferry_comm_t *comm, const ferry_op_t *op, si
     bool sends = op->kind == FERRY_OP_SEND;
     fy_plan_init(plan, sends, op->buffer, op->bytes, op->peer, op->tag,
                  !has_handle || (op->flags & FERRY_OP_EXACT));
-    return fy_check_address(comm, op->peer, op->tag, !sends);
+    ferry_status_t status = op->claim.id ? fy_claim_read(comm, op->claim, plan)
+                                         : fy_check_address(comm, op->peer, op->tag, !sends);
+    return status == FERRY_OK ? fy_shape_read(op, plan) : status;
 }
 
 static ferry_status_t check_batch(const ferry_comm_t *comm, const ferry_op_t *ops, size_t count)

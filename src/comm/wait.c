@@ -1,7 +1,6 @@
 #include "comm/wait.h"
 
 #include "comm/comm.h"
-#include "comm/match.h"
 #include "comm/report.h"
 
 #include <inttypes.h>
@@ -138,7 +137,7 @@ static bool one_has_ended(void *argument)
     return !live;
 }
 
-static ferry_status_t check_timeout(const ferry_comm_t *comm, int64_t timeout_ms)
+ferry_status_t fy_check_timeout(const ferry_comm_t *comm, int64_t timeout_ms)
 {
     if (!comm)
         return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
@@ -147,7 +146,7 @@ static ferry_status_t check_timeout(const ferry_comm_t *comm, int64_t timeout_ms
     return FERRY_OK;
 }
 
-static int64_t deadline_in(int64_t timeout_ms)
+int64_t fy_deadline_in(int64_t timeout_ms)
 {
     if (timeout_ms <= 0)
         return timeout_ms ? FY_NEVER : 0;
@@ -176,7 +175,7 @@ static ferry_status_t await(waiting_t *waiting, bool (*done)(void *argument), in
         if (op)
             fy_op_host_waits(op, false);
     }
-    if (!fy_progress_until(comm->engine, done, waiting, deadline_in(timeout_ms)))
+    if (!fy_progress_until(comm->engine, done, waiting, fy_deadline_in(timeout_ms)))
         return FERRY_PENDING;
     return fy_requests_check(comm, waiting->requests, waiting->count);
 }
@@ -185,7 +184,7 @@ static ferry_status_t wait_all(const char *name, ferry_comm_t *comm,
                                const ferry_request_t *requests, size_t count, int64_t timeout_ms,
                                ferry_message_t *got)
 {
-    ferry_status_t status = check_timeout(comm, timeout_ms);
+    ferry_status_t status = fy_check_timeout(comm, timeout_ms);
     if (status != FERRY_OK)
         return status;
     fy_call_enter(comm, name);
@@ -221,7 +220,7 @@ ferry_status_t ferry_wait_all(ferry_comm_t *comm, const ferry_request_t *request
 ferry_status_t ferry_wait_any(ferry_comm_t *comm, const ferry_request_t *requests, size_t count,
                               int64_t timeout_ms, size_t *index, ferry_message_t *got)
 {
-    ferry_status_t status = check_timeout(comm, timeout_ms);
+    ferry_status_t status = fy_check_timeout(comm, timeout_ms);
     if (status != FERRY_OK)
         return status;
     if (!index)
@@ -311,72 +310,4 @@ ferry_status_t ferry_flush(ferry_comm_t *comm)
                                 ? fy_fail(FERRY_ERR_ABORTED, "the communicator was destroyed")
                                 : fy_flush_report(comm, flushing.last);
     return fy_call_leave(comm, comm->status != FERRY_OK ? fy_comm_check(comm) : status);
-}
-
-/* ---- Probe ---- */
-
-typedef struct {
-    ferry_comm_t *comm;
-    int peer;
-    int64_t tag;
-    uint64_t changes;
-} probing_t;
-
-static bool has_answer(void *argument)
-{
-    probing_t *probing = argument;
-    const ferry_comm_t *comm = probing->comm;
-    const char *why;
-    if (probing->changes == comm->engine->changes)
-        return false;
-    probing->changes = comm->engine->changes;
-    return comm->status != FERRY_OK || fy_match_peek(comm, probing->peer, probing->tag) ||
-           fy_member_status(comm, probing->peer, &why) != FERRY_OK;
-}
-
-static ferry_status_t probe(ferry_comm_t *comm, int peer, int64_t tag, int64_t timeout_ms,
-                            ferry_message_t *found)
-{
-    probing_t probing = {comm, peer, tag, comm->engine->changes - 1};
-    if (peer >= 0) {
-        fy_member_contact(comm, peer);
-        comm->members[peer].link->watched = true;
-    } else {
-        fy_members_contact(comm);
-    }
-    fy_comm_count_wildcard(comm, peer == FERRY_ANY_PEER);
-    bool answered = fy_progress_until(comm->engine, has_answer, &probing, deadline_in(timeout_ms));
-    fy_comm_count_wildcard(comm, -(peer == FERRY_ANY_PEER));
-    if (!answered || comm->status != FERRY_OK)
-        return answered ? fy_comm_check(comm) : FERRY_PENDING;
-
-    const fy_message_t *message = fy_match_peek(comm, peer, tag);
-    if (!message) {
-        const char *why;
-        ferry_status_t status = fy_member_status(comm, peer, &why);
-        return fy_report_refusal(&(fy_plan_t){.peer = peer, .tag = tag}, status, why);
-    }
-    *found = (ferry_message_t){
-        .peer = message->peer,
-        .tag = message->tag,
-        .bytes = message->bytes,
-        .route = message->route,
-    };
-    return FERRY_OK;
-}
-
-ferry_status_t ferry_probe(ferry_comm_t *comm, int peer, int64_t tag, int64_t timeout_ms,
-                           ferry_message_t *found)
-{
-    ferry_message_t message = {.peer = peer, .tag = tag};
-    ferry_status_t status = fy_check_address(comm, peer, tag, true);
-    if (status == FERRY_OK)
-        status = check_timeout(comm, timeout_ms);
-    if (status == FERRY_OK && peer != FERRY_NO_PEER) {
-        fy_call_enter(comm, __func__);
-        status = fy_call_leave(comm, probe(comm, peer, tag, timeout_ms, &message));
-    }
-    if (status == FERRY_OK && found)
-        *found = message;
-    return status;
 }

@@ -17,6 +17,9 @@ fy_op_t *fy_request_op(const ferry_comm_t *comm, ferry_request_t request);
 /* Returns the first failure among the operations detached up to the `last`, and forgets them. */
 ferry_status_t fy_flush_report(ferry_comm_t *comm, uint64_t last);
 
+ferry_status_t fy_check_timeout(const ferry_comm_t *comm, int64_t timeout_ms);
+int64_t fy_deadline_in(int64_t timeout_ms);
+
 /* Brackets a public call that waits: they lock and unlock the engine. */
 void fy_call_enter(ferry_comm_t *comm, const char *name);
 ferry_status_t fy_call_leave(ferry_comm_t *comm, ferry_status_t status);

@@ -46,17 +46,23 @@ static piece_t *make_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes)
     return piece;
 }
 
+static piece_t *take_next_landed(fy_op_t *op)
+{
+    FY_EACH (node, &op->wire.ahead) {
+        piece_t *piece = FY_OWNER(node, piece_t, parcel.node);
+        if (piece->frame.offset == op->wire.moved) {
+            fy_list_remove(node);
+            return piece;
+        }
+    }
+    return NULL;
+}
+
 static void close_gaps(fy_op_t *op)
 {
-    for (fy_list_t *node = op->wire.ahead.next; node != &op->wire.ahead;) {
-        piece_t *piece = FY_OWNER(node, piece_t, parcel.node);
-        node = node->next;
-        if (piece->frame.offset == op->wire.moved) {
-            op->wire.moved += piece->bytes;
-            fy_list_remove(&piece->parcel.node);
-            free(piece);
-            node = op->wire.ahead.next;
-        }
+    for (piece_t *piece; (piece = take_next_landed(op));) {
+        op->wire.moved += piece->bytes;
+        free(piece);
     }
 }
 
@@ -89,6 +95,8 @@ static void end_piece(fy_parcel_t *parcel, const char *failure)
         land(op, piece->frame.offset, piece->bytes);
     op->link->heard = true;
     op->wire.in_flight--;
+    if (op->comm)
+        op->comm->members[op->peer].pieces--;
     fy_op_touch(op, -1);
     fy_op_poke(op);
     fy_op_drop(op);
@@ -103,6 +111,7 @@ static piece_t *begin_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes)
     fy_op_hold(op);
     fy_op_touch(op, 1);
     op->wire.in_flight++;
+    op->comm->members[op->peer].pieces++;
     op->engine->unarmed = true;
     return piece;
 }
@@ -269,7 +278,7 @@ static bool find_landing(fy_op_t *op)
     if ((plan->borrowed && !op->ready) || !fy_copy_get_staging(op))
         return false;
     op->wire.landing = plan->staging->data;
-    op->copy = fy_copy_open(op, plan->buffer, op->wire.landing, 0);
+    op->copy = fy_copy_open(op, fy_plan_own(plan), op->wire.landing, 0);
     if (!is_direct(op))
         op->route = FERRY_ROUTE_STAGED;
     return true;

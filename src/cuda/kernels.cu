@@ -1,23 +1,26 @@
 /* The copy kernels. Row y of a grid copies job y, and its blocks share the bytes. */
 #include "cuda/kernels.h"
+#include "device/layout.h"
 
 namespace
 {
 
 constexpr unsigned UNROLL = 4;
+constexpr unsigned WARP_RUN = 128;
 constexpr unsigned JOB_WORDS = sizeof(fy_job_t) / sizeof(unsigned);
 constexpr unsigned PUBLISH_POLLS = 1U << 26; /* tens of seconds */
 
-template <typename Word> __device__ void copy_words(const fy_job_t &job)
+/* `threads` threads share the bytes, and this is number `thread` of them. */
+template <typename Word>
+__device__ void copy_words(char *target, const char *source, size_t bytes, unsigned thread,
+                           unsigned threads)
 {
-    const size_t thread = blockIdx.x * size_t{blockDim.x} + threadIdx.x;
-    const size_t threads = gridDim.x * size_t{blockDim.x};
-    const size_t head = min(size_t{job.bytes}, -reinterpret_cast<size_t>(job.to) % sizeof(Word));
-    const size_t words = (job.bytes - head) / sizeof(Word);
-    const size_t tail = head + words * sizeof(Word);
-    Word *to = reinterpret_cast<Word *>(job.to + head);
-    const Word *from = reinterpret_cast<const Word *>(job.from + head);
+    const size_t head = min(bytes, -reinterpret_cast<size_t>(target) % sizeof(Word));
+    const size_t words = (bytes - head) / sizeof(Word);
+    Word *to = reinterpret_cast<Word *>(target + head);
+    const Word *from = reinterpret_cast<const Word *>(source + head);
 
+#pragma unroll 1
     for (size_t first = thread; first < words; first += UNROLL * threads) {
         Word held[UNROLL];
 #pragma unroll
@@ -29,26 +32,64 @@ template <typename Word> __device__ void copy_words(const fy_job_t &job)
             if (first + i * threads < words)
                 __stcg(to + first + i * threads, held[i]);
     }
-    if (thread < head)
-        job.to[thread] = __ldcg(job.from + thread);
-    if (tail + thread < job.bytes)
-        job.to[tail + thread] = __ldcg(job.from + tail + thread);
+#pragma unroll 1
+    for (size_t odd = thread; odd < bytes - words * sizeof(Word); odd += threads) {
+        const size_t at = odd < head ? odd : odd + words * sizeof(Word);
+        target[at] = __ldcg(source + at);
+    }
 }
 
-/* Uses the widest word to which both sides can be aligned. It is kept out of line because a kernel
- * starts with a cold instruction cache, where every jump costs as much as a load. */
+/* Uses the widest word to which both sides can be aligned, and that a short run is made of. */
+__device__ void copy_run(char *to, const char *from, size_t bytes, unsigned thread,
+                         unsigned threads)
+{
+    size_t skew = reinterpret_cast<size_t>(to) ^ reinterpret_cast<size_t>(from);
+    if (threads == 1)
+        skew |= reinterpret_cast<size_t>(to) | bytes;
+    if (skew % 16 == 0)
+        copy_words<uint4>(to, from, bytes, thread, threads);
+    else if (skew % 4 == 0)
+        copy_words<unsigned>(to, from, bytes, thread, threads);
+    else if (skew % 2 == 0)
+        copy_words<unsigned short>(to, from, bytes, thread, threads);
+    else
+        copy_words<unsigned char>(to, from, bytes, thread, threads);
+}
+
+/* These two are kept out of line because a kernel starts with a cold instruction cache, where every
+ * jump costs as much as a load. */
 __device__ __noinline__ void copy_any(char *to, const char *from, size_t bytes)
 {
-    const fy_job_t job = {to, from, bytes, 0, 0};
-    const size_t skew = reinterpret_cast<size_t>(to) ^ reinterpret_cast<size_t>(from);
-    if (skew % 16 == 0)
-        copy_words<uint4>(job);
-    else if (skew % 4 == 0)
-        copy_words<unsigned>(job);
-    else if (skew % 2 == 0)
-        copy_words<unsigned short>(job);
-    else
-        copy_words<unsigned char>(job);
+    copy_run(to, from, bytes, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
+}
+
+__device__ uint64_t usual_run(const char *side, bool scattered)
+{
+    return scattered ? reinterpret_cast<const fy_layout_t *>(side)->width : UINT64_MAX;
+}
+
+/* Each warp, or each thread if the runs are short, finds its share once and then walks along. */
+__device__ __noinline__ void copy_scattered(const fy_job_t *job)
+{
+    const bool to_layout = job->scattered & FY_TO_LAYOUT;
+    const bool from_layout = job->scattered & FY_FROM_LAYOUT;
+    const bool by_warp =
+        min(usual_run(job->to, to_layout), usual_run(job->from, from_layout)) >= WARP_RUN;
+    const unsigned threads = by_warp ? warpSize : 1;
+    const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
+    const uint64_t grain = threads * sizeof(uint4);
+    const uint64_t round = uint64_t{gridDim.x} * blockDim.x * sizeof(uint4);
+    const uint64_t share = (job->bytes + round - 1) / round * grain;
+    uint64_t done = thread / threads * share;
+    const uint64_t end = min(done + share, job->bytes);
+    if (done >= end)
+        return;
+    fy_cursor_t to = fy_cursor_at(job->to, to_layout, job->offset, done);
+    fy_cursor_t from = fy_cursor_at(job->from, from_layout, job->offset, done);
+    for (uint64_t run = 0; done < end; done += run) { /* no run is empty */
+        run = fy_cursors_next(job, &to, &from, run, done, end);
+        copy_run(to.at, from.at, run, thread % threads, threads);
+    }
 }
 
 /* The usual small job is aligned, and has at most two words for each thread. */
@@ -58,8 +99,12 @@ __device__ void copy(const fy_job_t &job)
     const unsigned threads = gridDim.x * blockDim.x;
     const size_t bits =
         reinterpret_cast<size_t>(job.to) | reinterpret_cast<size_t>(job.from) | job.bytes;
-    if (__builtin_expect(bits % sizeof(uint4) || job.bytes > 2 * sizeof(uint4) * threads, 0)) {
-        copy_any(job.to, job.from, job.bytes);
+    if (__builtin_expect(
+            job.scattered || bits % sizeof(uint4) || job.bytes > 2 * sizeof(uint4) * threads, 0)) {
+        if (job.scattered)
+            copy_scattered(&job);
+        else
+            copy_any(job.to, job.from, job.bytes);
         return;
     }
     const unsigned words = static_cast<unsigned>(job.bytes / sizeof(uint4));
@@ -165,9 +210,8 @@ __device__ void leave(const fy_launch_t &launch, bool ran)
 /* One block and one job. */
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve_one(fy_launch_t launch)
 {
-    __shared__ alignas(16) fy_job_t shared_job;
-    read_desk(launch, &shared_job, 1);
-    const fy_job_t job = shared_job;
+    __shared__ alignas(16) fy_job_t job;
+    read_desk(launch, &job, 1);
     const bool mine = job.ticket == launch.ticket;
     if (mine)
         copy(job);
@@ -187,7 +231,7 @@ extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve(fy_la
     else
         await_job(launch, jobs);
 
-    const fy_job_t job = jobs[blockIdx.y];
+    const fy_job_t &job = jobs[blockIdx.y];
     const bool mine = job.ticket == launch.ticket;
     if (mine)
         copy(job);
@@ -201,7 +245,7 @@ extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve(fy_la
 
 /* `flag` is for a grid of one block; after a larger one the stream sets it. */
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
-    ferry_run_one(fy_job_t job, uint32_t *flag, uint32_t value)
+    ferry_run_one(const __grid_constant__ fy_job_t job, uint32_t *flag, uint32_t value)
 {
     copy(job);
     __syncthreads();

@@ -11,8 +11,9 @@ enum {
     BLOCK_BYTES = 8 << 10,
     BLOCKS_PER_MULTIPROCESSOR = 4,
     LARGE_THREADS = 256,
-    SMALL_THREADS = 128, /* enough to read a full desk */
-    THREAD_BYTES = 32
+    SMALL_THREADS = 128,
+    WORD_BYTES = 16,
+    THREAD_BYTES = 2 * WORD_BYTES
 };
 
 __asm__(".pushsection .rodata\n"
@@ -77,6 +78,9 @@ typedef struct {
 static grid_t grid_for(fy_device_t *device, fy_extent_t extent, unsigned rows)
 {
     grid_t grid = {.columns = 1, .rows = rows, .threads = SMALL_THREADS};
+    /* One block reads the whole desk, a word for each thread. */
+    if (rows * sizeof(fy_job_t) > (size_t)grid.threads * WORD_BYTES)
+        grid.threads *= 2;
     if (extent.largest <= ONE_BLOCK_BYTES) {
         while (grid.threads < FY_BLOCK_THREADS && grid.threads * THREAD_BYTES < extent.largest)
             grid.threads *= 2;

@@ -3,6 +3,7 @@
 #include "base/thread.h"
 #include "device/device.h"
 #include "device/flag.h"
+#include "device/layout.h"
 #include "device/queue.h"
 
 #include <errno.h>
@@ -32,7 +33,7 @@ static void serve_desk(const fy_launch_t *launch)
         const fy_job_t *job = &desk->jobs[i];
         if (fy_flag_read(&job->ticket) != launch->ticket)
             continue;
-        memmove(job->to, job->from, job->bytes);
+        fy_job_run(job);
         ran = true;
     }
     fy_flag_write(&desk->finished, launch->ticket + ran);
@@ -46,7 +47,7 @@ static void run_step(fy_task_t *task)
     if (step->launch.desk)
         serve_desk(&step->launch);
     for (unsigned i = 0; i < step->count; i++)
-        memmove(step->jobs[i].to, step->jobs[i].from, step->jobs[i].bytes);
+        fy_job_run(&step->jobs[i]);
     if (step->await.rewind)
         fy_flag_write(step->await.flag, step->await.value - FY_TICKET_STEP);
     if (step->set.flag)

@@ -11,15 +11,20 @@
 enum {
     FY_DESK_JOBS = 64,
     FY_TICKET_STEP = 2,
-    FY_NO_TICKET = 1
+    FY_NO_TICKET = 1,
+    FY_TO_LAYOUT = 1,
+    FY_FROM_LAYOUT = 2
 };
 
 typedef struct {
     char *to;
     const char *from;
     uint64_t bytes;
-    uint32_t ticket; /* written last */
-    uint32_t remote; /* `to` lies outside the device that copies */
+    uint32_t ticket;    /* written last */
+    uint16_t remote;    /* `to` lies outside the device that copies */
+    uint16_t scattered; /* which of the two sides point to a fy_layout_t */
+    uint64_t offset;    /* in the message, for those sides */
+    int64_t shift; /* from the addresses in the source's layout to where they are mapped here */
 } fy_job_t;
 
 /* In pinned host memory. The device writes the first cache line and the host the rest. */

@@ -48,12 +48,6 @@ ferry_status_t ferry_send(ferry_comm_t *comm, const void *buffer, size_t bytes, 
     return NEXT(ferry_send)(comm, source(buffer, bytes, tag), bytes, peer, tag, stream);
 }
 
-ferry_status_t ferry_isend(ferry_comm_t *comm, const void *buffer, size_t bytes, int peer,
-                           int64_t tag, ferry_stream_t stream, ferry_request_t *request)
-{
-    return NEXT(ferry_isend)(comm, source(buffer, bytes, tag), bytes, peer, tag, stream, request);
-}
-
 ferry_status_t ferry_recv(ferry_comm_t *comm, void *buffer, size_t capacity, int peer, int64_t tag,
                           ferry_stream_t stream, ferry_message_t *got)
 {
@@ -61,9 +55,15 @@ ferry_status_t ferry_recv(ferry_comm_t *comm, void *buffer, size_t capacity, int
                             got);
 }
 
-ferry_status_t ferry_irecv(ferry_comm_t *comm, void *buffer, size_t capacity, int peer, int64_t tag,
-                           ferry_stream_t stream, ferry_request_t *request)
+ferry_status_t ferry_post(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
+                          ferry_stream_t stream, ferry_request_t *requests)
 {
-    return NEXT(ferry_irecv)(comm, destination(buffer, capacity, tag), capacity, peer, tag, stream,
-                             request);
+    static ferry_op_t spoilt[SPARES];
+    for (size_t i = 0; i < count; i++) {
+        spoilt[i] = ops[i];
+        spoilt[i].buffer = ops[i].kind == FERRY_OP_SEND
+                               ? (void *)source(ops[i].buffer, ops[i].bytes, ops[i].tag)
+                               : destination(ops[i].buffer, ops[i].bytes, ops[i].tag);
+    }
+    return NEXT(ferry_post)(comm, spoilt, count, stream, requests);
 }

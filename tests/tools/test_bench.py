@@ -195,7 +195,8 @@ class Peers(BenchCase):
 @without_sanitizers
 class Sabotage(BenchCase):
     def test_lost_and_corrupt_data_fail_the_run(self) -> None:
-        options = f"-t 0.01 -l ferry -m host -s 999,1000 -w {','.join(TIMED)},overlap,first"
+        workloads = [*SWEEPS, "rate", "exchange", "ring", "overlap", "first"]
+        options = f"-t 0.01 -l ferry -m host -s 999,1000 -w {','.join(workloads)}"
         for sabotage in ("lose", "corrupt"):
             with self.subTest(sabotage):
                 env = {"LD_PRELOAD": os.environ["TOOLS_SABOTEUR"], "SABOTAGE": sabotage}

@@ -3,7 +3,7 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(harness ${CMAKE_CURRENT_SOURCE_DIR}/../harness)
 
 add_library(test_cases OBJECT
-  arguments.c basics.c batches.c containers.c deadlines.c devices.c diagnosis.c faults.c guest.c leftovers.c
+  arguments.c basics.c batches.c claims.c layouts.c containers.c deadlines.c devices.c diagnosis.c faults.c guest.c leftovers.c
   lengths.c limits.c matching.c matrix.c memory.c model.c ordering.c progress.c split.c teardown.c
   threads.c waiting.c)
 target_link_libraries(test_cases PUBLIC test_harness PkgConfig::UCX)
@@ -60,8 +60,8 @@ function(suite name)
 endfunction()
 
 # The cases whose outcome depends on the route, and the few that touch each path of a fallback.
-set(routed batches matrix matching lengths ordering progress waiting memory)
-set(fallback matrix.sizes*device matrix.every_pair_of_memory matrix.everyone*/3 matrix.a_chain*/2
+set(routed batches claims layouts matrix matching lengths ordering progress waiting memory)
+set(fallback layouts.any_layout*device_to_device claims matrix.sizes*device matrix.every_pair_of_memory matrix.everyone*/3 matrix.a_chain*/2
              lengths*device_to_device lengths.a_misfit ordering progress.one_sides*device
              progress.every_rank*/3 progress.a_host_far matching.a_rank_sends*/1 waiting*device)
 set(faults faults.a_killed faults.a_stopped*streaming faults.a_peer_killed*/enqueue
@@ -103,7 +103,7 @@ suite(cpu.long_one_queue FULL ENV ${one_queue} CASES model)
 suite(cpu.long_staged_tcp FULL ENV ${staged} ${tcp} CASES lengths*device_to_device progress)
 
 if(FERRY_SANITIZE)
-  set(quick matrix.a_few matrix.everyone*/3 matrix.a_chain*/2 lengths.a_misfit lengths.a_long*/device_to_device
+  set(quick layouts claims matrix.a_few matrix.everyone*/3 matrix.a_chain*/2 lengths.a_misfit lengths.a_long*/device_to_device
             teardown.destroy teardown.abort threads deadlines.buffers faults.a_killed*streaming model*/3)
   suite(cpu.sanitize_calls LABELS sanitize
     CASES arguments basics devices waiting split diagnosis teardown.blocked teardown.buffered)
@@ -145,7 +145,7 @@ foreach(route auto staged)
   if(COMPUTE_SANITIZER)
     add_test(NAME gpu.memcheck_${route} COMMAND ${COMPUTE_SANITIZER} --tool memcheck
       --target-processes all --report-api-errors no --error-exitcode 1
-      $<TARGET_FILE:ferry-test> --device=cuda --slowdown=4 matrix.a_few matrix.every_misalignment
+      $<TARGET_FILE:ferry-test> --device=cuda --slowdown=4 matrix.a_few matrix.every_misalignment layouts.any_layout*device_to_device
       lengths.a_long*/device_to_device lengths.a_misfit*/device_long teardown.abort*/device)
   else()
     add_test(NAME gpu.memcheck_${route} COMMAND sh -c "echo compute-sanitizer was not found && exit 77")

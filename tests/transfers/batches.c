@@ -1,6 +1,8 @@
 /* ferry_post, and the calls that warm a connection up. */
 #include "pass.h"
 
+#include <pthread.h>
+
 static ferry_op_t op_for(ferry_op_kind_t kind, buffer_t buffer, int peer, int64_t tag)
 {
     return (ferry_op_t){.struct_size = sizeof(ferry_op_t),
@@ -126,8 +128,11 @@ TEST(operations_from_a_later_header_are_taken_if_they_use_nothing_new, .ranks = 
     struct {
         ferry_op_t op;
         uint64_t later;
-    } ops[] = {{{sizeof *ops, FERRY_OP_SEND, 0, &out, sizeof out, 1, 0, 0}, 0},
-               {{sizeof *ops, FERRY_OP_RECV, 0, &in, sizeof in, 1, 0, 0}, 1}};
+    } ops[2] = {0};
+    ops[0].op = op_for(FERRY_OP_SEND, (buffer_t){.data = (void *)&out, .bytes = sizeof out}, 0, 1);
+    ops[1].op = op_for(FERRY_OP_RECV, (buffer_t){.data = (void *)&in, .bytes = sizeof in}, 0, 1);
+    ops[0].op.struct_size = ops[1].op.struct_size = sizeof *ops;
+    ops[1].later = 1;
     STATUS(ferry_post(job.comm, &ops->op, 2, NO_STREAM, NULL), FERRY_ERR_UNSUPPORTED);
     ops[1].later = 0;
     OK(ferry_post(job.comm, &ops->op, 2, NO_STREAM, NULL));
@@ -178,4 +183,59 @@ TEST(a_registered_buffer_travels_and_can_be_freed, .ranks = {2})
     }
     STATUS(ferry_register(job.comm, NULL, 1, &job.next, 1), FERRY_ERR_INVALID);
     ERROR_SAYS("buffer");
+}
+
+static void *post_and_flush(void *argument)
+{
+    int64_t tag = *(const int64_t *)argument, out[300], in[300];
+    for (int i = 0; i < COUNT(out); i++) {
+        out[i] = 1000 * tag + i;
+        OK(ferry_send(job.comm, &out[i], sizeof *out, 0, tag, NO_STREAM));
+        OK(ferry_irecv(job.comm, &in[i], sizeof *in, 0, tag, job.stream, NULL));
+        OK(ferry_enqueue_flush(job.comm, job.stream));
+        OK(ferry_stream_synchronize(job.stream));
+        EQUAL(in[i], out[i]);
+    }
+    return NULL;
+}
+
+TEST(threads_may_post_and_flush_on_one_stream, .ranks = {1})
+{
+    pthread_t threads[3];
+    int64_t tags[] = {1, 2, 3};
+    for (int i = 0; i < COUNT(threads); i++)
+        EQUAL(pthread_create(&threads[i], NULL, post_and_flush, &tags[i]), 0);
+    for (int i = 0; i < COUNT(threads); i++)
+        EQUAL(pthread_join(threads[i], NULL), 0);
+}
+
+/* The cancelled receive has borrowed the first one's staging, and must not pass it on. */
+TEST(a_cancelled_receive_lends_nothing_to_another_stream, .ranks = {1},
+     .flags = TEST_NO_COMM | TEST_OWN_QUEUES | TEST_ASYNC)
+{
+    ferry_config_t config = test_config();
+    config.route = FERRY_ROUTE_STAGED;
+    OK(ferry_comm_create(&config, &job.comm));
+    buffer_t all = buffer_array(MEMORY_DEVICE, 2 * MIB, 4), host = buffer_new(MEMORY_HOST, 2 * MIB);
+    buffer_t first = buffer_at(all, 0), other = buffer_at(all, 2);
+    fill(host, payload(0, 1), NO_STREAM);
+    fill(other, payload(0, 3), job.stream);
+    poison(first, job.stream);
+    settle();
+
+    ferry_request_t requests[3];
+    flag_t hold = stream_hold(job.stream);
+    requests[0] = post_recv(first, 0, 1);
+    OK(ferry_enqueue_wait(job.comm, &requests[0], 1, job.stream));
+    requests[1] = post_recv(buffer_at(all, 1), 0, 2);
+    OK(ferry_enqueue_wait(job.comm, &requests[1], 1, job.other_stream));
+    OK(ferry_isend(job.comm, other.data, other.bytes, 0, 3, job.other_stream, &requests[2]));
+    OK(ferry_send(job.comm, host.data, host.bytes, 0, 1, NO_STREAM));
+    OK(ferry_cancel(job.comm, requests[1]));
+    stream_sync(job.other_stream);
+    stream_release(hold);
+    wait_ok(requests[0]);
+    expect(first, first.bytes, payload(0, 1), job.stream);
+    wait_ok(post_recv(buffer_at(all, 3), 0, 3));
+    wait_ok(requests[2]);
 }

@@ -221,3 +221,55 @@ TEST(destroying_a_graph_frees_its_staging, .ranks = {1}, .flags = TEST_NO_COMM)
     }
     OK(status);
 }
+
+/* With the stream held, the flags of all the posts rise together. */
+TEST(calls_beside_a_graph_start_in_their_order, .ranks = {1})
+{
+    enum {
+        SENDS = 6
+    };
+    buffer_t buffers = buffer_array(MEMORY_DEVICE, 300000, 2 * SENDS);
+    recording_t *graph = record_one(true, buffers, 0, TAG);
+    for (int round = 0; round < 20; round++) {
+        ferry_op_t ops[SENDS];
+        flag_t hold = stream_hold(job.stream);
+        for (int i = 0; i < SENDS; i++)
+            ops[i] = (ferry_op_t){.struct_size = sizeof *ops,
+                                  .kind = FERRY_OP_SEND,
+                                  .buffer = buffer_at(buffers, i).data,
+                                  .bytes = (i % 2 ? 100 : 290000) + (size_t)i,
+                                  .tag = TAG};
+        for (int i = 0; i < SENDS; i += 2)
+            OK(ferry_post(job.comm, ops + i, 2, job.stream, NULL));
+        stream_release(hold);
+        for (int i = 0; i < SENDS; i++) {
+            ferry_message_t got;
+            OK(ferry_recv(job.comm, buffer_at(buffers, SENDS + i).data, buffers.bytes, 0, TAG,
+                          NO_STREAM, &got));
+            EQUAL(got.bytes, ops[i].bytes);
+        }
+        OK(ferry_flush(job.comm));
+    }
+    recording_destroy(graph);
+}
+
+TEST(a_deferred_receive_finds_the_last_message_of_a_peer, .ranks = {2})
+{
+    if (job.rank == 0) {
+        test_await(0, 1);
+        send_number(job.comm, 42, 1, TAG);
+        OK(test_comm_destroy());
+        return;
+    }
+    int64_t number = 0;
+    ferry_request_t request;
+    recording_t *graph = record_one(false, buffer_new(MEMORY_DEVICE, 8), 0, TAG);
+    flag_t hold = stream_hold(job.stream);
+    OK(ferry_irecv(job.comm, &number, sizeof number, 0, TAG, job.stream, &request));
+    test_signal(0);
+    STATUS(ferry_probe(job.comm, 0, TAG + 1, job.patience_ms, NULL), FERRY_ERR_PEER);
+    stream_release(hold);
+    wait_ok(request);
+    EQUAL(number, 42);
+    recording_destroy(graph);
+}
