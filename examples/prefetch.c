@@ -2,8 +2,7 @@
  * that to the next rank. It uses a GPU if there is one, and else the CPU: mpirun -n 2 prefetch */
 #include "prefetch.h"
 
-#include <stdio.h>
-#include <stdlib.h>
+#include "check.h"
 
 enum {
     BATCHES = 8,
@@ -12,14 +11,6 @@ enum {
 };
 
 static int dataset[BATCHES][COUNT], results[BATCHES][COUNT];
-
-static void check(ferry_status_t status)
-{
-    if (status != FERRY_OK) {
-        fprintf(stderr, "%s\n", ferry_last_error());
-        exit(1);
-    }
-}
 
 static int sample(int rank, int batch, int i)
 {

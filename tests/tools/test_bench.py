@@ -22,6 +22,7 @@ from support import (
 BENCH = BIN / "ferry-bench"
 SWEEPS = ["pingpong", "bandwidth", "two-way", "chain"]
 TIMED = [*SWEEPS, "rate", "exchange", "ring", "allreduce"]
+SCATTERED = ["column", "segments", "blocks"]
 
 Row = dict[str, Any]
 
@@ -52,7 +53,18 @@ class BenchCase(Case):
 class Options(BenchCase):
     def test_help_lists_the_choices(self) -> None:
         text = self.succeeds(run(BENCH, "--help"))
-        for name in [*TIMED, "flood", "host", "cpu", "gpu", "ferry", "mpi", "ucx", "nccl"]:
+        for name in [
+            *TIMED,
+            *SCATTERED,
+            "flood",
+            "host",
+            "cpu",
+            "gpu",
+            "ferry",
+            "mpi",
+            "ucx",
+            "nccl",
+        ]:
             self.assertRegex(text, rf"\n  {name} ")
 
     def test_version(self) -> None:
@@ -167,8 +179,25 @@ class Scale(BenchCase):
         self.assertGreater(min(footprint["create_ms"], footprint["peer_us"]), 0)
 
 
+class Scattered(BenchCase):
+    def test_on_each_route(self) -> None:
+        options = f"-l ferry -m host,cpu -w {','.join(SCATTERED)} -s 99,1K --count 200"
+        for extra, route in (("", "ipc"), ("--tcp", "staged")):
+            rows = self.bench(plain_ranks, 2, f"{options} {extra}")
+            self.has_rows(rows, workload=SCATTERED, memory=["host", "cpu"], bytes=[99, 1024])
+            self.assertIn(("ferry", "cpu", route), self.routes(rows))
+            column, segments, blocks = rows[6::2]
+            self.assertGreater(column["median_us"], 0)
+            self.assertEqual((segments["count"], blocks["count"]), (200, 200))
+            self.assertGreater(min(segments["of_contiguous_pct"], blocks["growth"]), 0)
+
+
 @needs_mpi
 class Peers(BenchCase):
+    def test_a_column_beside_the_vector_datatype(self) -> None:
+        rows = self.bench(mpirun, 2, "-m cpu -w column -s 99,8K")
+        self.has_rows(rows, library=["ferry", "mpi"], bytes=[99, 8192])
+
     def test_each_peer_gets_its_ratio(self) -> None:
         rows = self.bench(mpirun, 2, "-m host -s 16,256K")
         self.has_rows(rows, workload=SWEEPS, bytes=[16, 262144], library=["ferry", "mpi", "ucx"])
@@ -217,3 +246,10 @@ class Gpu(BenchCase):
         self.has_rows(rows, workload=["pingpong", "chain"], memory=memories, bytes=[3, 1 << 20])
         self.assertIn(("ferry", "gpu", "ipc"), self.routes(rows))
         self.assertEqual("ranks share a GPU" in self.table, self.document["job"]["shared_gpu"])
+
+
+class ScatteredOnGpu(BenchCase):
+    def test_each_workload(self) -> None:
+        skip_without_gpu()
+        options = f"-l ferry -m gpu -w {','.join(SCATTERED)} -s 99,4K --count 500"
+        self.has_rows(self.bench(plain_ranks, 2, options), workload=SCATTERED, bytes=[99, 4096])

@@ -4,11 +4,16 @@
 
 static transfer_t mirrored[TRANSFER_LIMIT];
 
+bool channel_stages(const library_t *library, const device_t *device)
+{
+    bool unreachable = device->is_gpu && !library_state(library)->takes_gpu_pointers;
+    return !library->knows_streams && device->copy && (unreachable || options.stage_peers);
+}
+
 channel_t channel_open(const library_t *library, arena_t *arena)
 {
     const device_t *device = arena->memory->device;
-    bool unreachable = device->is_gpu && !library_state(library)->takes_gpu_pointers;
-    bool staged = !library->knows_streams && device->copy && (unreachable || options.stage_peers);
+    bool staged = channel_stages(library, device);
     if (staged && !arena->mirror)
         arena->mirror = device->allocate_pinned(arena->bytes);
     return (channel_t){library, arena, staged};
@@ -83,6 +88,13 @@ void channel_exchange(const channel_t *channel, const group_t *group)
     }
     if (channel->staged)
         copy_in(channel->arena, group);
+}
+
+void channel_swap_columns(const channel_t *channel, const columns_t *columns)
+{
+    group_t group = {.stream = channel->arena->memory->device->stream};
+    prepare(channel, &group);
+    channel->library->swap_columns(columns, translate(channel, &group).stream);
 }
 
 void channel_all_reduce(const channel_t *channel, void *send, void *recv, size_t count)

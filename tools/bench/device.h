@@ -2,6 +2,7 @@
 #ifndef BENCH_DEVICE_H
 #define BENCH_DEVICE_H
 
+#include "devices/pattern.h"
 #include "util.h"
 
 enum {
@@ -23,6 +24,9 @@ typedef struct device {
     bool (*holds)(ferry_stream_t stream, const void *buffer, size_t bytes, uint32_t seed);
     /* Adds `steps` to the buffer's markers, and notes the device's time in stamp `stamp`. */
     void (*advance)(ferry_stream_t stream, void *buffer, size_t bytes, int steps, int stamp);
+    /* Makes `count` moves of `bytes` each, which do not overlap, and waits for them. */
+    void (*move)(ferry_stream_t stream, void *base, const move_t *moves, size_t count,
+                 size_t bytes);
     /* Waits for the stream, and gives all STAMP_LIMIT stamps in nanoseconds. */
     const uint64_t *(*stamps)(ferry_stream_t stream);
     /* One matrix product, which takes a fraction of a millisecond and fills a GPU. */

@@ -25,6 +25,13 @@ typedef struct {
     ferry_stream_t stream;
 } group_t;
 
+/* One column of an array goes to `peer`, and another comes from there. */
+typedef struct {
+    int peer;
+    void *send, *recv;
+    size_t rows, item_bytes, pitch;
+} columns_t;
+
 typedef struct {
     bool usable;
     bool takes_gpu_pointers;
@@ -48,6 +55,8 @@ typedef struct {
     void (*progress)(void);                 /* while this rank waits for a control message */
     /* Sums 32-bit integers over all ranks, with the stream as in a group. */
     void (*all_reduce)(const void *send, void *recv, size_t count, ferry_stream_t stream);
+    /* Posts and waits, with the stream as in a group. */
+    void (*swap_columns)(const columns_t *columns, ferry_stream_t stream);
     /* Makes one transfer, and on the receiver names its route. */
     const char *(*route)(const transfer_t *transfer);
 } library_t;
@@ -82,12 +91,16 @@ typedef struct {
     bool staged;
 } channel_t;
 
+/* Whether the library's buffers have to be copied through pinned memory. */
+bool channel_stages(const library_t *library, const device_t *device);
+
 channel_t channel_open(const library_t *library, arena_t *arena);
 void channel_post(const channel_t *channel, const group_t *group);
 void channel_wait(const channel_t *channel, const group_t *group);
 void channel_exchange(const channel_t *channel, const group_t *group);
 
-/* In the order of the arena's stream. */
+/* In the order of the arena's stream. Columns need a channel that is not staged. */
+void channel_swap_columns(const channel_t *channel, const columns_t *columns);
 void channel_all_reduce(const channel_t *channel, void *send, void *recv, size_t count);
 
 /* Whether UCX, with the variables as they are now, can take GPU pointers. */

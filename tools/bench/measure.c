@@ -113,9 +113,13 @@ static bool can_run(const task_t *task, const library_t *library)
     const library_state_t *state = library_state(library);
     const device_t *device = task->arena->memory->device;
     bool has_streams = library->knows_streams && device->stream.kind != FERRY_STREAM_NONE;
-    return state && state->usable && (device->is_gpu || !library->gpu_only) &&
+    if (!state || !state->usable)
+        return false;
+    bool has_columns = library->swap_columns && !channel_stages(library, device);
+    return (device->is_gpu || !library->gpu_only) &&
            (library == &ferry_library || !task->workload->ferry_only) &&
            (library->all_reduce || !task->workload->needs_all_reduce) &&
+           (has_columns || !task->workload->needs_columns) &&
            (has_streams || !task->workload->needs_streams) &&
            (!task->workload->needs_graphs || task->arena->memory->device->capture);
 }

@@ -27,7 +27,7 @@ static const char usage[] =
     "  -s, --sizes LIST      bytes, such as 16,4K,1M, or 8:1M for every power of two\n"
     "  -b, --batches N       batches for each figure, 7 or more (default 7)\n"
     "  -t, --time SECONDS    time budget for each figure (default 0.2)\n"
-    "      --count N         operations in the pending and flood workloads\n"
+    "      --count N         messages in pending and flood, blocks in segments and blocks\n"
     "      --pair A,B        the two ranks to measure (default 0,1)\n"
     "      --all-pairs       measure every pair in turn, and name the slowest\n"
     "      --tcp             give every library loopback TCP, as between two hosts\n"

@@ -52,6 +52,7 @@ typedef struct {
     bool needs_streams;            /* only for libraries and memory that have them */
     bool needs_graphs;             /* only for GPU memory */
     bool needs_all_reduce;
+    bool needs_columns;
     bool ferry_only;
     bool host_only; /* it uses host buffers of its own, so --memory does not apply */
     bool once;      /* one batch and no warm-up, for figures that are not times */

@@ -60,6 +60,13 @@ static bool holds(ferry_stream_t stream, const void *buffer, size_t bytes, uint3
     return differences == 0;
 }
 
+static void move(ferry_stream_t stream, void *base, const move_t *moves, size_t count, size_t bytes)
+{
+    synchronize(stream);
+    for (size_t i = 0; i < count; i++)
+        memcpy((char *)base + moves[i].to, (char *)base + moves[i].from, bytes);
+}
+
 typedef struct {
     void *buffer;
     size_t bytes;
@@ -145,6 +152,7 @@ static void free_device(void *memory, size_t bytes)
 static device_t host_device = {.synchronize = synchronize,
                                .fill = fill,
                                .holds = holds,
+                               .move = move,
                                .advance = advance,
                                .stamps = stamps,
                                .multiply = multiply};
@@ -154,6 +162,7 @@ static device_t cpu_device = {.open = open_streams,
                               .synchronize = synchronize,
                               .fill = fill,
                               .holds = holds,
+                              .move = move,
                               .advance = advance,
                               .stamps = stamps,
                               .multiply = multiply,

@@ -125,6 +125,15 @@ static bool holds(ferry_stream_t stream, const void *buffer, size_t bytes, uint3
     return !fetch_results(stream)->differs;
 }
 
+static void move(ferry_stream_t stream, void *base, const move_t *moves, size_t count, size_t bytes)
+{
+    move_t *list = allocate_device(count * sizeof *moves);
+    copy(stream, list, moves, count * sizeof *moves);
+    launch_move(stream.handle, base, list, count, bytes);
+    synchronize(stream);
+    CUDA(cudaFree(list));
+}
+
 static void advance(ferry_stream_t stream, void *buffer, size_t bytes, int steps, int stamp)
 {
     launch_advance(stream.handle, buffer, bytes, steps, &results->stamps[stamp]);
@@ -147,6 +156,7 @@ static void load_kernels(ferry_stream_t stream)
     const size_t bytes = 4099;
     float *scratch = matrices + MATRIX_ITEMS;
     multiply(stream);
+    launch_move(stream.handle, NULL, NULL, 0, 0);
     fill(stream, scratch, bytes, 1);
     bool accepts = holds(stream, scratch, bytes, 1);
     advance(stream, scratch, bytes, 1, 0);
@@ -215,6 +225,7 @@ device_t cuda_device = {.is_gpu = true,
                         .synchronize = synchronize,
                         .fill = fill,
                         .holds = holds,
+                        .move = move,
                         .advance = advance,
                         .stamps = stamps,
                         .multiply = multiply,

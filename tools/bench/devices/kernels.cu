@@ -41,6 +41,15 @@ __global__ void advance(uint8_t *buffer, size_t bytes, int steps, uint64_t *stam
     }
 }
 
+__global__ void move(uint8_t *base, const move_t *moves, size_t count, size_t bytes)
+{
+    for (size_t i = blockIdx.x; i < count; i += gridDim.x) {
+        move_t one = moves[i];
+        for (size_t offset = threadIdx.x; offset < bytes; offset += THREADS)
+            base[one.to + offset] = base[one.from + offset];
+    }
+}
+
 __global__ void square(const float *factor, float *product)
 {
     __shared__ float left[TILE][TILE], right[TILE][TILE];
@@ -81,6 +90,12 @@ void launch_compare(cudaStream_t stream, const void *buffer, size_t bytes, uint3
 void launch_advance(cudaStream_t stream, void *buffer, size_t bytes, int steps, uint64_t *stamp)
 {
     advance<<<1, MARKER_LIMIT, 0, stream>>>(static_cast<uint8_t *>(buffer), bytes, steps, stamp);
+}
+
+void launch_move(cudaStream_t stream, void *base, const move_t *moves, size_t count, size_t bytes)
+{
+    move<<<blocks_for(count * bytes), THREADS, 0, stream>>>(static_cast<uint8_t *>(base), moves,
+                                                            count, bytes);
 }
 
 void launch_square(cudaStream_t stream, const float *factor, float *product)

@@ -16,6 +16,11 @@ enum {
     MARKER_LIMIT = 32
 };
 
+/* One block's copy within a buffer, by offsets. Payloads are scattered and gathered with these. */
+typedef struct {
+    size_t to, from;
+} move_t;
+
 PATTERN_FUNCTION uint32_t pattern_word(uint32_t seed, size_t index)
 {
     return seed * 0x85ebca6bu + (uint32_t)index * 0x9e3779b1u;

@@ -60,6 +60,22 @@ static bool exchange(const group_t *group)
     return true;
 }
 
+static void swap_columns(const columns_t *columns, ferry_stream_t stream)
+{
+    ferry_op_t ops[2];
+    for (int send = 0; send < 2; send++)
+        ops[send] = (ferry_op_t){.struct_size = sizeof *ops,
+                                 .kind = send ? FERRY_OP_SEND : FERRY_OP_RECV,
+                                 .buffer = send ? columns->send : columns->recv,
+                                 .bytes = columns->item_bytes,
+                                 .rows = columns->rows,
+                                 .row_pitch = columns->pitch,
+                                 .peer = columns->peer,
+                                 .tag = TAG};
+    must(ferry_post(job.comm, ops, 2, stream, NULL));
+    wait_posted(&(group_t){.stream = stream});
+}
+
 static void all_reduce(const void *send, void *recv, size_t count, ferry_stream_t stream)
 {
     must(ferry_all_reduce(job.comm, send, recv, count, FERRY_UINT32, FERRY_SUM, stream));
@@ -84,6 +100,7 @@ const library_t ferry_library = {.name = "ferry",
                                  .post = post,
                                  .wait = wait_posted,
                                  .exchange = exchange,
+                                 .swap_columns = swap_columns,
                                  .all_reduce = all_reduce,
                                  .settle = settle,
                                  .route = route};

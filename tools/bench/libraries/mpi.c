@@ -14,6 +14,8 @@ enum {
 };
 
 static MPI_Request requests[TRANSFER_LIMIT];
+static MPI_Datatype column_type;
+static columns_t column_shape; /* of column_type, or all zero */
 
 /* Open MPI claims CUDA support even when the UCX beneath it would crash on a GPU pointer. */
 static bool is_cuda_aware(void)
@@ -69,6 +71,30 @@ static bool exchange(const group_t *group)
     return true;
 }
 
+static void free_column_type(void)
+{
+    if (column_shape.rows)
+        MPI_Type_free(&column_type);
+    column_shape = (columns_t){0};
+}
+
+/* The datatype is made once for each shape, in the warm-up. */
+static void swap_columns(const columns_t *columns, ferry_stream_t stream)
+{
+    (void)stream;
+    if (columns->rows != column_shape.rows || columns->item_bytes != column_shape.item_bytes ||
+        columns->pitch != column_shape.pitch) {
+        free_column_type();
+        MPI_Type_vector((int)columns->rows, (int)columns->item_bytes, (int)columns->pitch, MPI_BYTE,
+                        &column_type);
+        MPI_Type_commit(&column_type);
+        column_shape = *columns;
+    }
+    MPI_Irecv(columns->recv, 1, column_type, columns->peer, TAG, MPI_COMM_WORLD, &requests[0]);
+    MPI_Isend(columns->send, 1, column_type, columns->peer, TAG, MPI_COMM_WORLD, &requests[1]);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+}
+
 static void all_reduce(const void *send, void *recv, size_t count, ferry_stream_t stream)
 {
     (void)stream;
@@ -80,5 +106,7 @@ const library_t mpi_library = {.name = "mpi",
                                .open = open_mpi,
                                .post = post,
                                .wait = wait_posted,
+                               .close = free_column_type,
                                .exchange = exchange,
+                               .swap_columns = swap_columns,
                                .all_reduce = all_reduce};
