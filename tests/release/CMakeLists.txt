@@ -12,7 +12,7 @@ set(environment
   TOOLS_CMAKE=${CMAKE_COMMAND} RELEASE_CPACK=${CMAKE_CPACK_COMMAND} RELEASE_CONFIG=$<CONFIG>
   PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} PYTHONDONTWRITEBYTECODE=1)
 
-foreach(name abi.Exports abi.Baseline abi.Changes includes.Includes
+foreach(name abi.Exports abi.Baseline abi.Changes includes.Includes listings.Listings
              packages.Tarball packages.Deb subproject.FetchContent)
   string(TOLOWER release.${name} test)
   add_test(NAME ${test}

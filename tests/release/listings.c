@@ -1,0 +1,78 @@
+/* Calls every listing of the manual on two ranks. test_listings.py extracts them into pages.h. */
+#include <ferry/device.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pages.h"
+
+#define CHECK(condition) check(condition, #condition)
+
+static void check(int holds, const char *condition)
+{
+    if (!holds) {
+        fprintf(stderr, "failed: %s; last error: %s\n", condition, ferry_last_error());
+        exit(1);
+    }
+}
+
+static void on_the_thread(ferry_comm_t *comm, int rank, int peer)
+{
+    char text[32] = "";
+    ferry_message_t got;
+    CHECK(greet(comm, text, sizeof text, &got) == FERRY_OK);
+    CHECK(rank == 0 || (strcmp(text, "hello") == 0 && got.bytes == 6 && got.peer == 0));
+
+    int in = -1;
+    CHECK(send_receive(comm, &rank, peer, &in, peer, sizeof in, 1) == FERRY_OK && in == peer);
+
+    in = -1;
+    CHECK(receive_within(comm, &in, sizeof in, peer, 2, 10) == FERRY_ERR_CANCELED && in == -1);
+    CHECK(ferry_isend(comm, &rank, sizeof rank, peer, 3, ferry_no_stream(), NULL) == FERRY_OK);
+    CHECK(receive_within(comm, &in, sizeof in, peer, 3, 30000) == FERRY_OK && in == peer);
+
+    void *data = NULL;
+    CHECK(ferry_isend(comm, "any size", 9, peer, 4, ferry_no_stream(), NULL) == FERRY_OK);
+    CHECK(receive_any(comm, &data, &got) == FERRY_OK);
+    CHECK(got.bytes == 9 && got.tag == 4 && strcmp(data, "any size") == 0);
+    free(data);
+    CHECK(ferry_flush(comm) == FERRY_OK);
+}
+
+/* `grid` has three rows of four. The host can read the CPU device's memory. */
+static void on_a_stream(ferry_comm_t *comm, int rank, int peer, double *grid, ferry_stream_t stream)
+{
+    for (int i = 0; i < 12; i++)
+        grid[i] = 100 * rank + i;
+    CHECK(swap(comm, &grid[1], &grid[0], sizeof *grid, peer, stream) == FERRY_OK);
+    CHECK(shift(comm, &grid[5], &grid[4], sizeof *grid, stream) == FERRY_OK);
+    CHECK(ferry_stream_synchronize(stream) == FERRY_OK);
+    CHECK(grid[0] == 100 * peer + 1 && grid[4] == 100 * peer + 5);
+
+    if (rank == 0)
+        CHECK(send_column(comm, &grid[3], 3, 4, peer, stream) == FERRY_OK);
+    else
+        CHECK(ferry_enqueue_recv(comm, grid, 3 * sizeof *grid, peer, 0, stream) == FERRY_OK);
+    CHECK(ferry_stream_synchronize(stream) == FERRY_OK && ferry_comm_status(comm) == FERRY_OK);
+    CHECK(rank == 0 || (grid[0] == 3 && grid[1] == 7 && grid[2] == 11));
+}
+
+int main(void)
+{
+    const ferry_device_t cpu = {FERRY_DEVICE_CPU, 0};
+    ferry_comm_t *comm = NULL;
+    ferry_stream_t stream;
+    void *grid = NULL;
+    CHECK(join(&comm) == FERRY_OK);
+    CHECK(ferry_stream_create(cpu, &stream) == FERRY_OK);
+    CHECK(ferry_alloc(cpu, FERRY_MEMORY_DEVICE, 12 * sizeof(double), &grid) == FERRY_OK);
+
+    int rank = ferry_rank(comm);
+    on_the_thread(comm, rank, 1 - rank);
+    on_a_stream(comm, rank, 1 - rank, grid, stream);
+
+    CHECK(ferry_comm_destroy(comm) == FERRY_OK);
+    CHECK(ferry_free(grid) == FERRY_OK && ferry_stream_destroy(stream) == FERRY_OK);
+    printf("rank %d passed\n", rank);
+    return 0;
+}
