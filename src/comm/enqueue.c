@@ -92,7 +92,7 @@ static ferry_status_t make_station(waiting_t *waiting, fy_station_t **station)
         return status;
     status = fy_graph_reserve(waiting->graph, 1);
     if (status != FERRY_OK)
-        fy_station_discard(*station);
+        fy_station_retire(*station);
     return status;
 }
 
@@ -107,7 +107,7 @@ static void add_station(waiting_t *waiting)
     }
     fill(waiting, station);
     if (!station->count) {
-        fy_station_discard(station);
+        fy_station_retire(station);
         return;
     }
     waiting->waits[waiting->opened].station = station;

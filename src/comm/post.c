@@ -97,7 +97,7 @@ static ferry_status_t reserve(post_t *post, fy_form_t form)
 static void unreserve(post_t *post)
 {
     if (post->station)
-        fy_station_discard(post->station);
+        fy_station_retire(post->station);
     if (post->shared)
         fy_gate_discard(post->shared);
     for (fy_gate_t *gate; (gate = post->own);) {

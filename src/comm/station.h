@@ -56,8 +56,8 @@ ferry_status_t fy_station_create(fy_engine_t *engine, const fy_stream_t *on, siz
 /* The same with the engine locked: NULL rather than call the device. */
 fy_station_t *fy_station_try(fy_engine_t *engine, const fy_stream_t *on, size_t capacity);
 
-/* Frees a station that has no operations. */
-void fy_station_discard(fy_station_t *station);
+/* Frees a station of which the stream has nothing, or nothing left. */
+void fy_station_retire(fy_station_t *station);
 
 /* How many kernels a wait on `device` would need for the operation. */
 unsigned fy_station_steps_for(const fy_op_t *op, const fy_device_t *device);

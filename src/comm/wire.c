@@ -129,6 +129,13 @@ static bool copy_to_self(fy_op_t *op, const char *source, size_t bytes)
     return to_self;
 }
 
+/* Staging that no other post or replay will use stays as it is, whatever becomes of the send. */
+static bool source_is_safe(const fy_op_t *op)
+{
+    const fy_plan_t *plan = &op->plan;
+    return plan->staging && plan->staging->users == 1 && !fy_plan_can_lend(plan);
+}
+
 /* False if the piece has to wait for room on the ring. */
 static bool send_piece(fy_op_t *op, const char *source, size_t bytes, unsigned flags)
 {
@@ -140,19 +147,22 @@ static bool send_piece(fy_op_t *op, const char *source, size_t bytes, unsigned f
         .id = op->id,
     };
     /* A last piece that leaves within the call can be its own seal. */
-    bool last = op->wire.moved + bytes == op->length && !op->wire.in_flight;
-    frame.flags = last ? FY_FRAME_SEALED : 0;
+    bool last = op->wire.moved + bytes == op->length;
+    bool seals = last && (!op->wire.in_flight || source_is_safe(op));
+    frame.flags = seals ? FY_FRAME_SEALED : 0;
     if (flags == FY_SEND_EAGER && op->link->ring.ring) {
         bool written = fy_channel_send_piece(op->link, &frame, source, bytes, op);
-        op->wire.sealed = last && written;
+        op->wire.sealed = seals && written;
         return written;
     }
-    op->wire.sealed =
-        last && flags == FY_SEND_EAGER &&
-        fy_endpoint_send(endpoint, &frame, sizeof frame, source, bytes, flags, NULL) == FY_FINISHED;
-    if (op->wire.sealed)
-        return true;
-    frame.flags = 0;
+    op->wire.sealed = seals;
+    if (seals && !source_is_safe(op)) {
+        if (flags == FY_SEND_EAGER && fy_endpoint_send(endpoint, &frame, sizeof frame, source,
+                                                       bytes, flags, NULL) == FY_FINISHED)
+            return true;
+        op->wire.sealed = false;
+        frame.flags = 0;
+    }
     piece_t *piece = begin_piece(op, &frame, bytes);
     if (piece)
         fy_parcel_follow(&piece->parcel,

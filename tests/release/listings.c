@@ -57,6 +57,29 @@ static void on_a_stream(ferry_comm_t *comm, int rank, int peer, double *grid, fe
     CHECK(rank == 0 || (grid[0] == 3 && grid[1] == 7 && grid[2] == 11));
 }
 
+static void in_batches(ferry_comm_t *comm, int rank, int peer, double *grid, ferry_stream_t stream)
+{
+    for (int i = 0; i < 12; i++)
+        grid[i] = 100 * rank + i;
+    CHECK(post_then_wait(comm, &grid[1], &grid[0], sizeof *grid, peer, stream) == FERRY_OK);
+    CHECK(pass_right(comm, &grid[3], &grid[4], sizeof *grid, peer, peer, stream) == FERRY_OK);
+    CHECK(send_pages(comm, (char *)grid, sizeof *grid, peer, stream) == FERRY_OK);
+    CHECK(receive_column(comm, &grid[5], 2, 4, peer, stream) == FERRY_OK);
+    CHECK(ferry_flush(comm) == FERRY_OK);
+    CHECK(grid[0] == 100 * peer + 1 && grid[4] == 100 * peer + 3);
+    CHECK(grid[5] == 100 * peer + 7 && grid[9] == 100 * peer + 2);
+
+    float gradient = (float)rank;
+    CHECK(average(comm, &gradient, 1, ferry_no_stream()) == FERRY_OK && gradient == 0.5F);
+
+    void *data = NULL;
+    ferry_message_t found;
+    CHECK((rank == 0 ? upload_and_send("samples", 8, comm, peer)
+                     : take_next(comm, &data, &found)) == FERRY_OK);
+    CHECK(rank == 0 || (data && found.bytes == 8 && strcmp(data, "samples") == 0));
+    free(data);
+}
+
 int main(void)
 {
     const ferry_device_t cpu = {FERRY_DEVICE_CPU, 0};
@@ -70,6 +93,7 @@ int main(void)
     int rank = ferry_rank(comm);
     on_the_thread(comm, rank, 1 - rank);
     on_a_stream(comm, rank, 1 - rank, grid, stream);
+    in_batches(comm, rank, 1 - rank, grid, stream);
 
     CHECK(ferry_comm_destroy(comm) == FERRY_OK);
     CHECK(ferry_free(grid) == FERRY_OK && ferry_stream_destroy(stream) == FERRY_OK);

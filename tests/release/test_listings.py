@@ -4,7 +4,8 @@ import re
 
 from support import BUILD, SOURCE, Case, plain_ranks, run
 
-PAGES = [SOURCE / "docs" / name for name in ("api.md", "migrating.md")]
+NAMES = ("api", "migrating", "guarantees", "graphs", "layouts", "devices", "collectives")
+PAGES = [SOURCE / "docs" / f"{name}.md" for name in NAMES]
 
 
 class Listings(Case):
