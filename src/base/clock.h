@@ -17,6 +17,14 @@ static inline int64_t fy_now(void)
     return now.tv_sec * FY_SECOND + now.tv_nsec;
 }
 
+/* Several times cheaper, and between zero and 20 ms ahead. */
+static inline int64_t fy_about_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return now.tv_sec * FY_SECOND + now.tv_nsec + 20 * FY_MS;
+}
+
 static inline int64_t fy_after(int64_t instant, int64_t duration)
 {
     return duration >= FY_NEVER - instant ? FY_NEVER : instant + duration;

@@ -5,16 +5,18 @@
 #include <string.h>
 
 enum {
+    FIRST_CONFIG = offsetof(ferry_config_t, reserved32) + sizeof(uint32_t),
     LARGEST_CONFIG = 4096
 };
 
-/* A caller built against a later header may be served as long as it uses nothing new. */
+/* A caller built against a later header may be served as long as it uses nothing new. One built
+ * against an earlier header gets zeros for what it lacks. */
 static ferry_status_t read_config(const ferry_config_t *given, ferry_config_t *config)
 {
     *config = (ferry_config_t)FERRY_CONFIG_INIT;
     if (!given)
         return FERRY_OK;
-    if (given->struct_size < sizeof *config || given->struct_size > LARGEST_CONFIG)
+    if (given->struct_size < FIRST_CONFIG || given->struct_size > LARGEST_CONFIG)
         return fy_fail(FERRY_ERR_INVALID,
                        "config->struct_size is %zu; start from FERRY_CONFIG_INIT",
                        given->struct_size);
@@ -23,7 +25,7 @@ static ferry_status_t read_config(const ferry_config_t *given, ferry_config_t *c
             return fy_fail(FERRY_ERR_UNSUPPORTED,
                            "config sets a field that this version of Ferry does not have");
     }
-    memcpy(config, given, sizeof *config);
+    memcpy(config, given, FY_MIN(given->struct_size, sizeof *config));
     return FERRY_OK;
 }
 

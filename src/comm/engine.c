@@ -5,6 +5,7 @@
 #include "comm/comm.h"
 #include "comm/parcel.h"
 #include "comm/report.h"
+#include "comm/shape.h"
 #include "comm/share.h"
 #include "device/janitor.h"
 
@@ -305,6 +306,7 @@ void fy_engine_destroy(fy_engine_t *engine)
         fy_worker_destroy(engine->worker);
     fy_parcels_free(engine);
     fy_op_store_free(engine);
+    fy_shapes_forget(engine);
     fy_share_review(engine, SIZE_MAX);
     if (!engine->gpus_left)
         fy_ports_trim(engine, 0, 0);

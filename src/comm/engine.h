@@ -11,6 +11,11 @@
 #include "comm/progress.h"
 #include "comm/turn.h"
 #include "comm/watch.h"
+#include "device/layout.h"
+
+enum {
+    FY_REGIONS = 128
+};
 
 struct fy_engine {
     _Alignas(64) pthread_mutex_t lock;
@@ -59,6 +64,11 @@ struct fy_engine {
     fy_helper_t helper;
     fy_watches_t watches;
     fy_turns_t turns;
+    size_t regions_seen;
+    struct {
+        fy_layout_t layout;
+        fy_block_t *block;
+    } regions[FY_REGIONS]; /* see fy_shape_recall */
     fy_ring_end_t readers[FY_RINGS];
 };
 

@@ -184,6 +184,8 @@ static void wait_on_stream(waiting_t *waiting)
 /* A default stream needs a context, which a new thread takes from the GPU that is in use. */
 static ferry_status_t find_stream(waiting_t *waiting, ferry_stream_t stream)
 {
+    if (!waiting->comm)
+        return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
     fy_engine_t *engine = waiting->comm->engine;
     fy_port_t *port;
     ferry_status_t status = fy_stream_resolve(stream, fy_ports_only_gpu(engine), &waiting->on);
@@ -257,8 +259,6 @@ static ferry_status_t finish(waiting_t *waiting, ferry_status_t status)
 ferry_status_t ferry_enqueue_wait(ferry_comm_t *comm, const ferry_request_t *requests, size_t count,
                                   ferry_stream_t stream)
 {
-    if (!comm)
-        return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
     waiting_t waiting = {.comm = comm};
     ferry_status_t status = find_stream(&waiting, stream);
     if (status != FERRY_OK)
@@ -312,8 +312,6 @@ static size_t gather_all(waiting_t *waiting, size_t room)
 
 ferry_status_t ferry_enqueue_flush(ferry_comm_t *comm, ferry_stream_t stream)
 {
-    if (!comm)
-        return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
     waiting_t waiting = {.comm = comm};
     ferry_status_t status = find_stream(&waiting, stream);
     if (status != FERRY_OK)

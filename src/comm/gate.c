@@ -2,6 +2,7 @@
 
 #include "comm/comm.h"
 #include "comm/graph.h"
+#include "comm/shape.h"
 #include "device/flag.h"
 
 #include <stdlib.h>
@@ -33,7 +34,7 @@ static void release(fy_gate_t *gate, bool reached)
         if (op->plan.preload)
             fy_op_touch(op, -1);
         /* Its copies may yet run, so their blocks are lost. */
-        bool lost = !reached && !gate->stop && (op->plan.preload || op->plan.layout);
+        bool lost = !reached && !gate->stop && (op->plan.preload || fy_plan_uploads(&op->plan));
         for (size_t at = 0; lost && at < FY_COUNT(op->plan.blocks); at++) {
             if (op->plan.blocks[at])
                 op->plan.blocks[at]->users++;
@@ -59,6 +60,8 @@ static void on_flag(fy_watch_t *watch, bool reached)
         fy_op_t *op = gate->ops[i];
         if (op->plan.preload)
             op->loaded = last ? op->length : chunk_end(op->length, op->loaded);
+        if (fy_plan_uploads(&op->plan) && !gate->stop)
+            fy_shape_remember(gate->engine, &op->plan);
         fy_op_set_ready(op);
     }
     if (reached && !last)
@@ -172,10 +175,10 @@ static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_mark_t mark)
 
 static bool layout_job(const fy_plan_t *plan, fy_job_t *job)
 {
-    if (plan->layout)
+    if (fy_plan_uploads(plan))
         *job = (fy_job_t){
             .to = plan->layout->data, .from = plan->draft->data, .bytes = plan->layout_bytes};
-    return plan->layout;
+    return fy_plan_uploads(plan);
 }
 
 static bool preload_job(const fy_plan_t *plan, fy_job_t *job)

@@ -149,7 +149,7 @@ static void start_deadline(fy_op_t *op)
     if (!op->timed || !op->ready || op->status != FERRY_PENDING ||
         fy_list_linked(&op->deadline_node))
         return;
-    op->deadline = fy_after(fy_now(), op->engine->settings.timeout);
+    op->deadline = fy_after(fy_about_now(), op->engine->settings.timeout);
     fy_list_append(&op->engine->deadlines, &op->deadline_node);
 }
 

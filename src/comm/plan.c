@@ -98,7 +98,7 @@ void fy_plan_adopt(fy_engine_t *engine, fy_block_t *block)
     engine->staged += block->bytes;
 }
 
-static void drop_block(fy_engine_t *engine, fy_block_t **held)
+void fy_block_drop(fy_engine_t *engine, fy_block_t **held)
 {
     fy_block_t *block = *held;
     *held = NULL;
@@ -111,7 +111,7 @@ static void drop_block(fy_engine_t *engine, fy_block_t **held)
 void fy_plan_release(fy_engine_t *engine, fy_plan_t *plan)
 {
     for (size_t i = 0; i < FY_COUNT(plan->blocks); i++)
-        drop_block(engine, &plan->blocks[i]);
+        fy_block_drop(engine, &plan->blocks[i]);
 }
 
 bool fy_plan_can_lend(const fy_plan_t *plan)
@@ -203,6 +203,13 @@ static ferry_status_t lay_out(fy_engine_t *engine, fy_plan_t *plan, const fy_str
     if (plan->port && on->device && on->device != device)
         return fy_fail(FERRY_ERR_UNSUPPORTED,
                        "a scattered buffer needs a stream of its own device, or none");
+    if (plan->port && !plan->shape->segments) {
+        fy_lock(engine);
+        bool known = fy_shape_recall(engine, plan);
+        fy_unlock(engine);
+        if (known)
+            return FERRY_OK;
+    }
     size_t bytes = fy_shape_layout_bytes(plan);
     ferry_status_t status = take_block(engine, &device->staging, bytes, &plan->draft);
     if (status == FERRY_OK)

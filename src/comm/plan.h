@@ -63,7 +63,8 @@ ferry_status_t fy_plan_locate(fy_plan_t *plans, size_t count, ferry_stream_t str
 ferry_status_t fy_plan_route(ferry_comm_t *comm, fy_plan_t *plan, const fy_stream_t *on,
                              bool fused);
 
-/* These two need the lock. */
+/* These need the lock. */
+void fy_block_drop(fy_engine_t *engine, fy_block_t **held);
 void fy_plan_release(fy_engine_t *engine, fy_plan_t *plan);
 void fy_plan_adopt(fy_engine_t *engine, fy_block_t *block);
 
@@ -79,6 +80,12 @@ bool fy_host_must_wait(const fy_engine_t *engine, const fy_device_t *device);
 static inline uint64_t fy_stream_key(const fy_stream_t *on)
 {
     return on->identity ? on->identity : (uintptr_t)on->handle ^ (uintptr_t)on->device;
+}
+
+/* Whether the post has to put the layout on the device. */
+static inline bool fy_plan_uploads(const fy_plan_t *plan)
+{
+    return plan->layout && plan->draft;
 }
 
 /* How a job names the user's memory. */

@@ -34,7 +34,7 @@ typedef enum {
 
 static gating_t gating_of(const post_t *post, const fy_plan_t *plan)
 {
-    if (plan->preload || plan->layout)
+    if (plan->preload || fy_plan_uploads(plan))
         return post->on.device && !fy_gate_is_chunked(plan) ? SHARED_GATE : OWN_GATE;
     return post->on.device && !post->fused && plan->peer != FERRY_NO_PEER ? SHARED_GATE : NO_GATE;
 }
@@ -157,7 +157,7 @@ static fy_op_t *start(post_t *post, const fy_plan_t *plan, fy_gate_t **own)
         fy_gate_add(gating == SHARED_GATE ? post->shared : *own, op);
     if (gating == OWN_GATE)
         *own = (*own)->next;
-    if (!post->on.device && !plan->layout)
+    if (!post->on.device && !fy_plan_uploads(plan))
         fy_op_set_ready(op);
     if (plan->route == FERRY_ROUTE_DIRECT && plan->port && plan->memory.device->ops->enter &&
         !comm->engine->direct_gpu)

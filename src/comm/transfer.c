@@ -81,6 +81,9 @@ ferry_status_t ferry_irecv(ferry_comm_t *comm, void *buffer, size_t capacity, in
     return transfer(comm, buffer, capacity, peer, tag, stream, &call);
 }
 
+_Static_assert(sizeof(ferry_op_t) == offsetof(ferry_op_t, claim) + sizeof(ferry_claim_t),
+               "programs that were built before a field was added pass the size up to `claim`");
+
 /* The caller's structure may be longer than ours, as long as it uses nothing that we lack. */
 static ferry_status_t read_op(ferry_comm_t *comm, const ferry_op_t *op, size_t stride,
                               bool has_handle, fy_plan_t *plan)

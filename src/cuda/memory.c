@@ -165,13 +165,16 @@ bool fy_gpu_export(const fy_memory_t *memory, fy_handle_t *handle)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static export_t recent[512];
+    static _Thread_local export_t entry; /* the latest */
     if (!memory->exportable)
         return false;
 
     export_t *slot = &recent[memory->id % FY_COUNT(recent)];
-    pthread_mutex_lock(&lock);
-    export_t entry = *slot;
-    pthread_mutex_unlock(&lock);
+    if (!entry.known || entry.id != memory->id) {
+        pthread_mutex_lock(&lock);
+        entry = *slot;
+        pthread_mutex_unlock(&lock);
+    }
     if (!entry.known || entry.id != memory->id) {
         entry = (export_t){.id = memory->id, .known = true};
         fy_scope_t scope = fy_scope_enter(memory->device, true);

@@ -130,7 +130,7 @@ suite(gpu.faults CASES ${faults} !deadlines)
 suite(gpu.faults_staged_one_queue ENV ${staged} ${tcp} ${one_queue}
   CASES faults.a_killed deadlines.buffers*device teardown.abort model)
 suite(gpu.faults_direct ENV FERRY_ROUTE=direct CASES faults.a_killed*streaming)
-suite(gpu.launch_blocking ENV CUDA_LAUNCH_BLOCKING=1 CASES parking.a_stream_wait)
+suite(gpu.launch_blocking ENV CUDA_LAUNCH_BLOCKING=1 CASES parking.a_stream_wait devices.copies)
 suite(gpu.loaded_late PROGRAM ferry-test-late CASES matrix.a_few memory.a_new_allocation*device)
 suite(gpu.long FULL CASES *)
 suite(gpu.long_staged_tcp FULL ENV ${staged} ${tcp} CASES lengths*device_to_device progress)

@@ -137,6 +137,39 @@ TEST(posts_and_their_waits_replay, .ranks = {1, 3}, .variants = size_names)
     recording_destroy(graph);
 }
 
+/* Every other word goes to every other word. The second graph finds the layouts on the device. */
+TEST(a_strided_message_replays, .ranks = {1})
+{
+    buffer_t buffers = buffer_array(MEMORY_DEVICE, 80000, 2), into = buffer_at(buffers, 1);
+    ferry_op_t ops[4];
+    for (int i = 0; i < 4; i++)
+        ops[i] = (ferry_op_t){.struct_size = sizeof *ops,
+                              .kind = i % 2 ? FERRY_OP_RECV : FERRY_OP_SEND,
+                              .buffer = buffer_at(buffers, i % 2).data + (i < 2 ? 0 : 8),
+                              .bytes = 8,
+                              .rows = buffers.bytes / 16,
+                              .row_pitch = 16};
+    for (int turn = 0; turn < 2; turn++) {
+        record_begin();
+        OK(ferry_post(job.comm, ops, 4, job.stream, NULL));
+        OK(ferry_enqueue_flush(job.comm, job.stream));
+        recording_t *graph = record_end();
+        for (int round = 0; round < 4; round++) {
+            fill(buffers, payload(0, 4 * turn + round), job.stream);
+            poison(into, job.stream);
+            if (round % 2) {
+                OK(ferry_post(job.comm, ops, 4, job.stream, NULL));
+                OK(ferry_enqueue_flush(job.comm, job.stream));
+            } else {
+                replay(graph);
+            }
+            expect(into, into.bytes, payload(0, 4 * turn + round), job.stream);
+            settle();
+        }
+        recording_destroy(graph);
+    }
+}
+
 TEST(the_host_cannot_wait_in_a_capture, .ranks = {2})
 {
     buffer_t buffer = buffer_new(MEMORY_DEVICE, 70000);
