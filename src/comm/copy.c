@@ -6,7 +6,7 @@
 
 enum {
     MOST_PARTS = 8,
-    SMALLEST_PART = 2 << 20
+    SMALLEST_PART = 512 << 10
 };
 
 unsigned fy_copy_parts(size_t bytes)

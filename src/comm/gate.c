@@ -162,8 +162,8 @@ static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_mark_t mark)
         start += job.bytes;
         mark.value++;
         if (plan.memory.managed || plan.layout) {
-            status =
-                device->ops->run(device, stream, &job, 1, (fy_extent_t){job.bytes, width}, mark);
+            status = device->ops->run(device, stream, &job, 1,
+                                      (fy_extent_t){.largest = job.bytes, .width = width}, mark);
             continue;
         }
         status = device->ops->copy(device, stream, job.to, job.from, job.bytes);

@@ -82,6 +82,7 @@ void fy_station_add(fy_station_t *station, fy_op_t *op, unsigned steps)
     op->copy.copier = seat;
     station->copiers++;
     station->steps = steps;
+    station->itinerary.extent.likely_idle = op->plan.sends;
     widen(station, op->matched ? FY_MIN(op->length, op->plan.bytes) : op->plan.bytes,
           !op->plan.staged && relation && (relation->same_gpu || relation->same_process));
 }

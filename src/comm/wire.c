@@ -186,9 +186,8 @@ static size_t piece_size(fy_op_t *op, unsigned *flags)
         return FY_RING_PIECE;
     if (op->length <= SEGMENT_PIECE || op->link->medium == FY_MEDIUM_SHARED_MEMORY)
         return SEGMENT_PIECE;
-    /* The receiver starts on a piece only when it is whole, which a short message would feel. */
     if (op->link->medium == FY_MEDIUM_TCP)
-        return op->length <= WINDOW * (size_t)TCP_PIECE ? TCP_PIECE / 2 : TCP_PIECE;
+        return TCP_PIECE;
     *flags = FY_SEND_RENDEZVOUS;
     return LARGE_PIECE;
 }

@@ -119,12 +119,13 @@ __device__ void copy(const fy_job_t &job)
             __stcg(to + i * threads, held[i]);
 }
 
+/* Orders the block's copy before a flag, which takes less than __threadfence does. */
 __device__ void fence(bool system)
 {
     if (system)
-        __threadfence_system();
+        asm volatile("fence.acq_rel.sys;" ::: "memory");
     else
-        __threadfence();
+        asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
 
 template <typename T> __device__ volatile T &shared_word(T &word)

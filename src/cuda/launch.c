@@ -9,7 +9,7 @@
 enum {
     ONE_BLOCK_BYTES = 32 << 10, /* up to here, more blocks cost more than they gain */
     BLOCK_BYTES = 8 << 10,
-    BLOCKS_PER_MULTIPROCESSOR = 4,
+    BLOCKS_PER_MULTIPROCESSOR = 3 /* four would fit */,
     LARGE_THREADS = 256,
     SMALL_THREADS = 128,
     WORD_BYTES = 16,
@@ -86,7 +86,8 @@ static grid_t grid_for(fy_device_t *device, fy_extent_t extent, unsigned rows)
             grid.threads *= 2;
         return grid;
     }
-    unsigned full = fy_gpu_of(device)->multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
+    unsigned full =
+        fy_gpu_of(device)->multiprocessors * (extent.likely_idle ? 1 : BLOCKS_PER_MULTIPROCESSOR);
     unsigned limit = FY_MAX((extent.width ? extent.width : full) / rows, 1);
     grid.columns = (unsigned)FY_MIN((extent.largest + BLOCK_BYTES - 1) / BLOCK_BYTES, limit);
     /* Few blocks need all of their threads to keep a link busy. */

@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
     size_t largest;
     unsigned width;
+    bool likely_idle; /* so it should leave room for a kernel that does have work */
 } fy_extent_t;
 
 /* A flag and the value that it is set to, or awaited at. A NULL flag means neither. */
