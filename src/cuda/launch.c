@@ -9,7 +9,7 @@
 enum {
     ONE_BLOCK_BYTES = 32 << 10, /* up to here, more blocks cost more than they gain */
     BLOCK_BYTES = 8 << 10,
-    BLOCKS_PER_MULTIPROCESSOR = 3 /* four would fit */,
+    BLOCKS_PER_MULTIPROCESSOR = 3, /* four would fit */
     LARGE_THREADS = 256,
     SMALL_THREADS = 128,
     WORD_BYTES = 16,
