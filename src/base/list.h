@@ -42,6 +42,7 @@ static inline void fy_list_append(fy_list_t *place, fy_list_t *node)
 {
     node->next = place;
     node->prev = place->prev;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): `place` is always linked */
     place->prev->next = node;
     place->prev = node;
 }

@@ -248,6 +248,7 @@ static ferry_status_t expose(ferry_comm_t *comm, fy_plan_t *plan, const fy_strea
 
 static ferry_status_t choose_for_peer(ferry_comm_t *comm, fy_plan_t *plan)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a plan with a port has a device */
     ferry_device_kind_t kind = plan->memory.device->kind;
     if (plan->peer == FERRY_ANY_PEER) {
         plan->ipc = comm->ipc_peers[kind == FERRY_DEVICE_CPU] > 0;

@@ -119,6 +119,7 @@ ferry_status_t fy_shape_locate(fy_plan_t *plan, fy_device_t *hint)
     fy_memory_t memory = *first;
     for (size_t i = 0; status == FERRY_OK && i < op->segment_count; i++) {
         const ferry_segment_t *segment = &op->segments[i];
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a NULL list has no segments */
         if (!segment->bytes)
             continue;
         status = locate_block(segment->address, segment->bytes, first->device, &memory);

@@ -48,6 +48,7 @@ static piece_t *make_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes)
 
 static piece_t *take_next_landed(fy_op_t *op)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a piece leaves the list before it is freed */
     FY_EACH (node, &op->wire.ahead) {
         piece_t *piece = FY_OWNER(node, piece_t, parcel.node);
         if (piece->frame.offset == op->wire.moved) {
