@@ -86,16 +86,22 @@ TEST(posts_and_stream_waits_return_while_the_stream_is_busy, .ranks = {2}, .vari
     wait_ok(send);
 }
 
+/* Sends tag 1 to rank 1 at once, and tag 0 only after its signal. */
+static void send_early_then_late(buffer_t early, buffer_t late)
+{
+    fill(early, payload(0, 1), job.stream);
+    fill(late, payload(0, 0), job.stream);
+    wait_ok(post_send(early, 1, 1));
+    test_await(0, 1);
+    wait_ok(post_send(late, 1, 0));
+}
+
 TEST(other_streams_run_while_one_waits, .ranks = {2}, .flags = TEST_ASYNC | TEST_OWN_QUEUES)
 {
     buffer_t buffers = buffer_array(MEMORY_DEVICE, 70000, 2);
     buffer_t late = buffer_at(buffers, 0), early = buffer_at(buffers, 1);
     if (job.rank == 0) {
-        fill(early, payload(0, 1), job.stream);
-        fill(late, payload(0, 0), job.stream);
-        wait_ok(post_send(early, 1, 1));
-        test_await(0, 1);
-        wait_ok(post_send(late, 1, 0));
+        send_early_then_late(early, late);
         return;
     }
     OK(ferry_enqueue_recv(job.comm, late.data, late.bytes, 0, 0, job.stream));
@@ -177,11 +183,7 @@ TEST(a_stream_flush_leaves_other_streams_transfers_alone, .ranks = {2})
     buffer_t buffers = buffer_array(MEMORY_DEVICE, 70000, 2);
     buffer_t late = buffer_at(buffers, 0), early = buffer_at(buffers, 1);
     if (job.rank == 0) {
-        fill(early, payload(0, 1), job.stream);
-        fill(late, payload(0, 0), job.stream);
-        wait_ok(post_send(early, 1, 1));
-        test_await(0, 1);
-        wait_ok(post_send(late, 1, 0));
+        send_early_then_late(early, late);
         return;
     }
     poison(late, job.other_stream);
