@@ -27,6 +27,12 @@ static inline void contains_at(const char *file, int line, const char *text, con
     exit(1);
 }
 
+/* The payload: it differs by sender, round and offset. */
+static inline uint64_t word_of(int sender, long round, size_t index)
+{
+    return (index + 1) * UINT64_C(0x9e3779b97f4a7c15) + ((uint64_t)sender << 32) + (uint64_t)round;
+}
+
 #define CHECK(condition) check_at(__FILE__, __LINE__, !!(condition), #condition)
 #define CONTAINS(text, part) contains_at(__FILE__, __LINE__, text, part)
 

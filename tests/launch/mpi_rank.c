@@ -1,6 +1,7 @@
-/* launch-mpi-rank adapter|mpi-first|ferry-first: Ferry and MPI in one process. */
+/* launch-mpi-rank adapter|mpi-first|ferry-first|barrier: Ferry and MPI in one process. */
 #include "check.h"
 
+#include <ferry/device.h>
 #include <ferry/mpi.h>
 
 static void pass_ring(ferry_comm_t *comm)
@@ -93,11 +94,54 @@ static void use_launcher(int ferry_first)
     CHECK(ferry_comm_destroy(comm) == FERRY_OK);
 }
 
+/* Rank `away` posts its half and sits in MPI_Barrier, which the other enters only when its own half
+ * has ended. So the transfer must finish with no Ferry call on that rank. */
+static void move_past_barrier(ferry_comm_t *comm, ferry_memory_kind_t kind, int away)
+{
+    const size_t bytes = (size_t)256 << 20;
+    const size_t count = bytes / sizeof(uint64_t);
+    const ferry_stream_t none = ferry_no_stream();
+    int rank = ferry_rank(comm);
+    long round = 2L * kind + away;
+    ferry_request_t request = {0};
+    void *memory;
+    CHECK(ferry_alloc((ferry_device_t){FERRY_DEVICE_CPU, 0}, kind, bytes, &memory) == FERRY_OK);
+    uint64_t *words = memory;
+    for (size_t i = 0; i < count; i++)
+        words[i] = word_of(rank, round, i);
+
+    CHECK((rank == 0 ? ferry_isend(comm, words, bytes, 1, round, none, &request)
+                     : ferry_irecv(comm, words, bytes, 0, round, none, &request)) == FERRY_OK);
+    if (rank == away)
+        MPI_Barrier(MPI_COMM_WORLD);
+    CHECK(ferry_wait(comm, request, 30000, NULL) == FERRY_OK);
+    if (rank != away)
+        MPI_Barrier(MPI_COMM_WORLD);
+
+    for (size_t i = 0; i < count; i++)
+        CHECK(words[i] == word_of(0, round, i));
+    CHECK(ferry_free(memory) == FERRY_OK);
+}
+
+static void use_barrier(void)
+{
+    MPI_Init(NULL, NULL);
+    ferry_comm_t *comm = adapt(MPI_COMM_WORLD, NULL);
+    for (int away = 0; away < 2; away++) {
+        move_past_barrier(comm, FERRY_MEMORY_HOST, away);
+        move_past_barrier(comm, FERRY_MEMORY_DEVICE, away);
+    }
+    CHECK(ferry_comm_destroy(comm) == FERRY_OK);
+    MPI_Finalize();
+}
+
 int main(int argc, char **argv)
 {
     CHECK(argc == 2);
     if (strcmp(argv[1], "adapter") == 0)
         use_adapter();
+    else if (strcmp(argv[1], "barrier") == 0)
+        use_barrier();
     else
         use_launcher(strcmp(argv[1], "ferry-first") == 0);
     puts("ok");

@@ -64,11 +64,6 @@ static void destroy(void)
     must(ferry_comm_destroy(ending));
 }
 
-static uint64_t word_of(int sender, long round, size_t index)
-{
-    return (index + 1) * UINT64_C(0x9e3779b97f4a7c15) + ((uint64_t)sender << 32) + (uint64_t)round;
-}
-
 /* Sends to the next rank and receives from the previous one. Returns the route of the latter. */
 static const char *pass_ring(ferry_memory_kind_t kind, size_t bytes, long round)
 {

@@ -65,9 +65,9 @@ class Pmix(MpirunCase):
 @needs_open_mpi
 @unittest.skipUnless(MPI_RANK, "built without MPI")
 class WithMpi(MpirunCase):
-    def check(self, size: int, order: str, **variables: object) -> None:
+    def check(self, size: int, action: str, **variables: object) -> None:
         # Open MPI does not free everything that it allocates.
-        job = self.mpirun(size, MPI_RANK, order, LSAN_OPTIONS="detect_leaks=0", **variables)
+        job = self.mpirun(size, MPI_RANK, action, LSAN_OPTIONS="detect_leaks=0", **variables)
         self.assertEqual(job.finish(), 0, job.output)
         self.assertEqual(job.output.splitlines().count("ok"), size, job.output)
 
@@ -80,6 +80,10 @@ class WithMpi(MpirunCase):
     @sandbox.needs_namespaces  # under Open MPI 5 it takes a port of its own choosing
     def test_ferry_starts_first(self) -> None:
         self.check(4, "ferry-first")
+
+    def test_a_transfer_ends_while_one_side_sits_in_a_barrier(self) -> None:
+        self.check(2, "barrier")
+        self.check(2, "barrier", FERRY_ROUTE="staged", UCX_TLS="tcp")
 
     def test_beside_an_mpi_that_uses_ucx(self) -> None:
         self.check(
