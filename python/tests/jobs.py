@@ -1,6 +1,7 @@
 """Runs the processes of a job on this host, within a deadline, and keeps what they print."""
 
 import contextlib
+import importlib.util
 import os
 import re
 import shutil
@@ -56,9 +57,12 @@ class Job:
     ranks: int
     arguments: tuple[str, ...]
     environment: Mapping[str, str] = field(default_factory=dict, hash=False)
+    modules: tuple[str, ...] = ()
 
     def lacks(self) -> str | None:
-        return "mpirun" if self.launcher == "mpirun" and not shutil.which("mpirun") else None
+        if self.launcher == "mpirun" and not shutil.which("mpirun"):
+            return "mpirun"
+        return next((name for name in self.modules if not importlib.util.find_spec(name)), None)
 
     def _commands(self, port: int) -> list[list[str]]:
         python, ranks = sys.executable, str(self.ranks)

@@ -1,14 +1,24 @@
 """Whole jobs, as a user starts them. Starting PyTorch is slow, so each job checks many things."""
 
+import itertools
 import re
 import signal
 
 import pytest
+from imports import MODULES
 from jobs import EXAMPLES, TESTS, Job, Outcome
 
 ONE_QUEUE = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 STAGED = {"FERRY_ROUTE": "staged"}
+MPI_ON_UCX = {
+    "OMPI_MCA_pml": "ucx",
+    "OMPI_MCA_opal_common_ucx_tls": "any",
+    "OMPI_MCA_opal_common_ucx_devices": "any",
+    "OMPI_MCA_btl": "self",
+}
+HOSTS = TESTS.parents[1] / "tests" / "launch" / "test_hosts.py"
+SKIPPED = 77
 
 
 def each(*jobs: Job) -> pytest.MarkDecorator:
@@ -36,6 +46,11 @@ def example(script: str, launcher: str, ranks: int, name: str) -> Job:
 def killing(script: str, device: str) -> Job:
     arguments = (str(TESTS / "victim.py"), script, "--device", device)
     return Job(f"{script}-{device}", "plain", 4, arguments)
+
+
+def importing(order: tuple[str, ...]) -> Job:
+    arguments = (str(TESTS / "imports.py"), *order)
+    return Job("-".join(order), "mpirun", 2, arguments, MPI_ON_UCX, modules=("mpi4py",))
 
 
 @each(
@@ -76,6 +91,19 @@ def test_survivors_name_a_killed_rank(job: Job, outcome: Outcome) -> None:
     assert outcome.codes == [1, -signal.SIGKILL, 1, 1]
     for rank in 0, 2, 3:
         assert re.search(r"(PeerError|RuntimeError): .*\brank 1\b", outcome.logs[rank])
+
+
+@each(*map(importing, itertools.permutations(MODULES)))
+def test_any_order_of_imports_beside_an_mpi_that_uses_ucx(job: Job, outcome: Outcome) -> None:
+    assert outcome.codes == [0]
+    assert outcome.logs[0].count("all three work") == job.ranks
+
+
+@each(Job("cpu", "plain", 1, (str(HOSTS), "Backend")))
+def test_mpirun_across_hosts(job: Job, outcome: Outcome) -> None:
+    if outcome.codes == [SKIPPED]:
+        pytest.skip(re.findall(r"skipped (.*)", outcome.logs[0])[0])
+    assert outcome.codes == [0]
 
 
 @each(Job("cpu", "torchrun", 2, (str(EXAMPLES / "benchmark.py"),)))

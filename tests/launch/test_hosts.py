@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
+import sys
 import time
 import unittest
 
@@ -26,6 +27,26 @@ table inet cut {
     chain in { type filter hook input priority 0; iifname "net0" drop; }
     chain out { type filter hook output priority 0; oifname "net0" drop; }
 }
+"""
+
+# Sums over the world, and sends within a sub-group, which starts through the same store.
+TORCH_RANK = """
+import torch, torch.distributed as dist
+dist.init_process_group("ferry", init_method="ferry://")
+rank, size = dist.get_rank(), dist.get_world_size()
+ramp = torch.arange(1 << 18)
+total = ramp + rank
+dist.all_reduce(total)
+assert torch.equal(total, ramp * size + sum(range(size)))
+ends = dist.new_group([0, size - 1])
+if rank == 0:
+    dist.send(total + 1, size - 1, ends, tag=7)
+elif rank == size - 1:
+    dist.recv(ramp, 0, ends, tag=7)
+    assert torch.equal(ramp, total + 1)
+local_size = dist.group.WORLD.communicator.local_size
+dist.destroy_process_group()
+print(f"ok rank={rank} size={size} local_size={local_size}\\n", end="")
 """
 
 
@@ -227,6 +248,18 @@ class Patience(HostsCase):
             host.shell("tc qdisc add dev net0 root tbf rate 40mbit burst 64k latency 50ms")
         # Each message of 32 MiB fills the link for over three times the limit.
         self.assert_job(self.job(hosts, "ring 32", FERRY_PEER_TIMEOUT=2), 2)
+
+
+@sandbox.needs_namespaces
+@needs_open_mpi
+class Backend(HostsCase):
+    """Run by python/tests, since it needs the package and PyTorch."""
+
+    def test_the_init_method_finds_rank_0_on_another_host(self) -> None:
+        program = self.folder / "rank.py"
+        program.write_text(TORCH_RANK)
+        job = self.start(*self.mpirun_on_four_hosts(), sys.executable, program)
+        self.assert_job([job], 4, local_size=1)
 
 
 if __name__ == "__main__":
