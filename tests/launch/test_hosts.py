@@ -55,6 +55,7 @@ class Host:
         self.name = name
         self.pid = holder.child.pid
         self.enter = ["nsenter", f"--target={self.pid}", "--net", "--mount", "--uts", "--ipc"]
+        self.enter += ["--root", "--wd"]  # or else entering would leave a chroot
 
     def shell(self, script: str) -> None:
         sandbox.run(*self.enter, "bash", "-ec", script)
