@@ -161,32 +161,42 @@ typedef struct {
 
 _Static_assert(sizeof(CUipcMemHandle) == sizeof(fy_handle_t), "a handle is passed on whole");
 
-bool fy_gpu_export(const fy_memory_t *memory, fy_handle_t *handle)
+static bool is_export_of(const export_t *entry, const fy_memory_t *memory)
+{
+    return entry->known && entry->id == memory->id;
+}
+
+static export_t look_up_export(const fy_memory_t *memory)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static export_t recent[512];
-    static _Thread_local export_t entry; /* the latest */
+    export_t *slot = &recent[memory->id % FY_COUNT(recent)];
+    pthread_mutex_lock(&lock);
+    export_t entry = *slot;
+    pthread_mutex_unlock(&lock);
+    if (is_export_of(&entry, memory))
+        return entry;
+
+    entry = (export_t){.id = memory->id, .known = true};
+    fy_scope_t scope = fy_scope_enter(memory->device, true);
+    entry.exported =
+        fy_cu.IpcGetMemHandle(&entry.handle, fy_gpu_address(memory->base)) == CUDA_SUCCESS;
+    fy_scope_leave(scope, CUDA_SUCCESS, NULL);
+    pthread_mutex_lock(&lock);
+    *slot = entry;
+    pthread_mutex_unlock(&lock);
+    return entry;
+}
+
+bool fy_gpu_export(const fy_memory_t *memory, fy_handle_t *handle)
+{
+    static _Thread_local export_t latest;
     if (!memory->exportable)
         return false;
-
-    export_t *slot = &recent[memory->id % FY_COUNT(recent)];
-    if (!entry.known || entry.id != memory->id) {
-        pthread_mutex_lock(&lock);
-        entry = *slot;
-        pthread_mutex_unlock(&lock);
-    }
-    if (!entry.known || entry.id != memory->id) {
-        entry = (export_t){.id = memory->id, .known = true};
-        fy_scope_t scope = fy_scope_enter(memory->device, true);
-        entry.exported =
-            fy_cu.IpcGetMemHandle(&entry.handle, fy_gpu_address(memory->base)) == CUDA_SUCCESS;
-        fy_scope_leave(scope, CUDA_SUCCESS, NULL);
-        pthread_mutex_lock(&lock);
-        *slot = entry;
-        pthread_mutex_unlock(&lock);
-    }
-    memcpy(handle, &entry.handle, sizeof *handle);
-    return entry.exported;
+    if (!is_export_of(&latest, memory))
+        latest = look_up_export(memory);
+    memcpy(handle, &latest.handle, sizeof *handle);
+    return latest.exported;
 }
 
 ferry_status_t fy_gpu_map(fy_device_t *device, const fy_handle_t *handle, size_t bytes,
