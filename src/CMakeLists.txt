@@ -1,5 +1,9 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Pmix.cmake)
 
+# On x86, GCC clears and copies a structure of a few hundred bytes with `rep`, which is slow to start.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-mstringop-strategy=libcall FERRY_HAVE_STRINGOP_STRATEGY)
+
 # Each layer is an object library, so that a unit test can link one without the others.
 function(ferry_layer name)
   set(sources ${ARGN})
@@ -9,7 +13,8 @@ function(ferry_layer name)
   endif()
   add_library(ferry_${name} OBJECT ${sources})
   target_include_directories(ferry_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-  target_compile_options(ferry_${name} PRIVATE -fno-semantic-interposition)
+  target_compile_options(ferry_${name} PRIVATE -fno-semantic-interposition
+    $<$<BOOL:${FERRY_HAVE_STRINGOP_STRATEGY}>:-mstringop-strategy=libcall>)
   target_link_libraries(ferry_${name} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
   set(objects ${objects} $<TARGET_OBJECTS:ferry_${name}> PARENT_SCOPE)
 endfunction()

@@ -53,6 +53,12 @@ void fy_thread_tune(bool widen)
         leave_bound_cores();
 }
 
+unsigned fy_thread_cores(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : (unsigned)CPU_COUNT(&allowed);
+}
+
 /* A yield shows who else wants this core. A quick return means nobody, so yields can be rare. A
  * very slow one means a thread that never yields in turn, such as one in cudaStreamSynchronize;
  * against that only a sleeper gets the core back promptly. */

@@ -16,6 +16,9 @@ ferry_status_t fy_thread_start(pthread_t *thread, const char *name, void *(*main
  * launcher bound the process to, if the cgroup has others. */
 void fy_thread_tune(bool widen);
 
+/* How many cores the calling thread may run on. */
+unsigned fy_thread_cores(void);
+
 static inline void fy_pause(void)
 {
 #if defined(__x86_64__)
@@ -23,6 +26,19 @@ static inline void fy_pause(void)
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
+}
+
+/* Starts to take memory over from another core's cache, for writing. On x86 the builtin would
+ * only share it, unless the build is for newer processors alone. */
+static inline void fy_prefetch(const void *start, size_t bytes)
+{
+    for (const char *line = start; line < (const char *)start + bytes; line += 64) {
+#if defined(__x86_64__)
+        __asm__ volatile("prefetchw (%0)" : : "r"(line));
+#else
+        __builtin_prefetch(line, 1);
+#endif
+    }
 }
 
 /* One pause of a polling loop that has seen nothing for `idle`. It gives the core away when

@@ -1,6 +1,13 @@
 #include "comm/ring.h"
 
+#include "base/thread.h"
+
 #include <string.h>
+
+enum {
+    LONGEST_FRAME = 2 * FY_RING_LINE,
+    LOOK_AHEAD = 8 * FY_RING_LINE
+};
 
 /* The stamp is written last. It depends on the position and the salt, so neither an earlier lap's
  * record nor its data can pass for a new one. */
@@ -56,6 +63,9 @@ static void publish(fy_ring_end_t *writer, size_t header_bytes, size_t bytes, si
     record->bytes = (uint32_t)bytes;
     atomic_store_explicit(&record->stamp, writer->position ^ writer->salt, memory_order_release);
     writer->position += span;
+    /* The reader has had these lines last, and a burst of frames would wait for each in turn. */
+    if (span <= LONGEST_FRAME)
+        fy_prefetch(writer->ring->records + (writer->position + LOOK_AHEAD) % FY_RING_BYTES, span);
 }
 
 bool fy_ring_write(fy_ring_end_t *writer, const void *header, size_t header_bytes, const void *data,

@@ -64,8 +64,8 @@ fy_op_t *fy_op_create(ferry_comm_t *comm, const fy_plan_t *plan)
     fy_op_t *op = FY_OWNER(fy_list_pop(&store->free), fy_op_t, node);
     store->free_count--;
     /* The progress thread has used the next one last, so its memory is in another core's cache. */
-    for (size_t at = 0; store->free_count && at < sizeof *op; at += 64)
-        __builtin_prefetch((char *)FY_OWNER(store->free.next, fy_op_t, node) + at, 1);
+    if (store->free_count)
+        fy_prefetch(FY_OWNER(store->free.next, fy_op_t, node), sizeof *op);
     memset(&op->engine, 0, offsetof(fy_op_t, plan) - offsetof(fy_op_t, engine));
     memcpy(&op->plan, plan, plan->exported ? sizeof *plan : offsetof(fy_plan_t, handle));
     op->engine = comm->engine;
