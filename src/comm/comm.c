@@ -50,7 +50,7 @@ ferry_status_t fy_comm_add(fy_engine_t *engine, int capacity, ferry_comm_t **com
     made->engine = engine;
     made->context = context;
     made->culprit = -1;
-    fy_list_t *lists[] = {&made->ops,        &made->arrivals, &made->detached,
+    fy_list_t *lists[] = {&made->ops,        &made->arrivals, &made->detached, &made->unflushed,
                           &made->unreported, &made->lenders,  &made->deferred};
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);

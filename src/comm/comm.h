@@ -44,6 +44,7 @@ struct ferry_comm {
     size_t wildcards, any_tags;
 
     fy_list_t detached;   /* pending operations without a handle */
+    fy_list_t unflushed;  /* those of them that no stream has been told to wait for */
     fy_list_t unreported; /* those that have failed */
     uint64_t detachments;
     fy_list_t lenders; /* operations whose blocks a later post on their waiting stream may use */

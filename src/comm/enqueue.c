@@ -24,7 +24,7 @@ typedef struct {
     fy_stream_t on;
     fy_graph_t *graph; /* if the stream is being captured */
     fy_op_t **ops;
-    size_t count;
+    size_t count, room;
     size_t seated; /* the operations before this index */
     uint64_t turn;
     size_t opened; /* stations that the stream has yet to be given */
@@ -226,16 +226,19 @@ static ferry_status_t wait_for_ops(waiting_t *waiting)
     return comm->status != FERRY_OK ? fy_comm_check(comm) : status;
 }
 
-static ferry_status_t begin(waiting_t *waiting, size_t capacity)
+static ferry_status_t add(waiting_t *waiting, fy_op_t *op)
 {
-    waiting->ops = calloc(FY_MAX(capacity, 1), sizeof(fy_op_t *));
-    return waiting->ops ? FERRY_OK : fy_fail_memory("a stream wait");
-}
-
-static void add(waiting_t *waiting, fy_op_t *op)
-{
+    if (waiting->count == waiting->room) {
+        size_t room = FY_MAX(2 * waiting->room, FY_DESK_JOBS);
+        fy_op_t **ops = realloc(waiting->ops, room * sizeof(fy_op_t *));
+        if (!ops)
+            return fy_fail_memory("a stream wait");
+        waiting->ops = ops;
+        waiting->room = room;
+    }
     fy_op_hold(op);
     waiting->ops[waiting->count++] = op;
+    return FERRY_OK;
 }
 
 static void let_go(waiting_t *waiting)
@@ -243,7 +246,6 @@ static void let_go(waiting_t *waiting)
     for (; waiting->count > 0; waiting->count--)
         fy_op_drop(waiting->ops[waiting->count - 1]);
     free(waiting->ops);
-    waiting->ops = NULL;
 }
 
 static ferry_status_t finish(waiting_t *waiting, ferry_status_t status)
@@ -265,16 +267,12 @@ ferry_status_t ferry_enqueue_wait(ferry_comm_t *comm, const ferry_request_t *req
         return status;
     fy_call_enter(comm, __func__);
     status = fy_requests_check(comm, requests, count);
-    if (status == FERRY_OK)
-        status = begin(&waiting, count);
-    if (status != FERRY_OK)
-        return finish(&waiting, status);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; status == FERRY_OK && i < count; i++) {
         fy_op_t *op = fy_request_op(comm, requests[i]);
         if (op)
-            add(&waiting, op);
+            status = add(&waiting, op);
     }
-    return finish(&waiting, wait_for_ops(&waiting));
+    return finish(&waiting, status == FERRY_OK ? wait_for_ops(&waiting) : status);
 }
 
 /* Another thread may be in the middle of a call on this stream. Its post is not on the stream
@@ -286,28 +284,32 @@ static bool awaits_flush(waiting_t *waiting, const fy_op_t *op)
            (!op->flushed_in || !fy_turn_is_over(turns, op->flushed_in));
 }
 
-/* Counts the operations that this stream has yet to wait for, and adds as many as there is room
- * for. */
-static size_t gather(waiting_t *waiting, fy_list_t *list, size_t room)
+/* Adds the operations that this stream has yet to wait for. `link` is the offset of the node by
+ * which they are on the list. */
+static ferry_status_t gather(waiting_t *waiting, fy_list_t *list, size_t link)
 {
-    size_t found = 0;
-    FY_EACH (node, list) {
-        fy_op_t *op = FY_OWNER(node, fy_op_t, flush_node);
-        if (!awaits_flush(waiting, op))
-            continue;
-        found++;
-        if (waiting->count < room)
-            add(waiting, op);
+    ferry_status_t status = FERRY_OK;
+    for (fy_list_t *node = list->next; node != list && status == FERRY_OK; node = node->next) {
+        fy_op_t *op = (fy_op_t *)(void *)((char *)node - link);
+        if (awaits_flush(waiting, op))
+            status = add(waiting, op);
     }
-    return found;
+    return status;
 }
 
-static size_t gather_all(waiting_t *waiting, size_t room)
+/* Unless another call is still enqueuing, the stream has the wait of all that was flushed. Going
+ * through those again would slow a host down the further it runs ahead. */
+static ferry_status_t gather_all(waiting_t *waiting)
 {
+    ferry_comm_t *comm = waiting->comm;
     if (waiting->graph)
-        return gather(waiting, fy_graph_detached(waiting->graph), room);
-    size_t failed = gather(waiting, &waiting->comm->unreported, room);
-    return failed + gather(waiting, &waiting->comm->detached, room);
+        return gather(waiting, fy_graph_detached(waiting->graph), offsetof(fy_op_t, flush_node));
+    ferry_status_t status = gather(waiting, &comm->unreported, offsetof(fy_op_t, flush_node));
+    if (status != FERRY_OK)
+        return status;
+    return comm->engine->enqueuing
+               ? gather(waiting, &comm->detached, offsetof(fy_op_t, flush_node))
+               : gather(waiting, &comm->unflushed, offsetof(fy_op_t, unflushed_node));
 }
 
 ferry_status_t ferry_enqueue_flush(ferry_comm_t *comm, ferry_stream_t stream)
@@ -317,18 +319,14 @@ ferry_status_t ferry_enqueue_flush(ferry_comm_t *comm, ferry_stream_t stream)
     if (status != FERRY_OK)
         return status;
     fy_call_enter(comm, __func__);
-    /* Turns end without the lock, so the second pass may find more than the first. */
-    size_t room = 0;
-    for (size_t found; status == FERRY_OK && (found = gather_all(&waiting, room)) > room;
-         room = found) {
-        let_go(&waiting);
-        status = begin(&waiting, found);
-    }
+    status = gather_all(&waiting);
     if (status != FERRY_OK)
         return finish(&waiting, status);
     waiting.turn = fy_turn_begin(&comm->engine->turns);
     status = wait_for_ops(&waiting);
-    for (size_t i = 0; status == FERRY_OK && i < waiting.count; i++)
+    for (size_t i = 0; status == FERRY_OK && i < waiting.count; i++) {
         waiting.ops[i]->flushed_in = waiting.turn;
+        fy_list_remove(&waiting.ops[i]->unflushed_node);
+    }
     return finish(&waiting, status);
 }

@@ -80,6 +80,7 @@ static void settle_with_flush(fy_op_t *op)
 {
     bool keep = op->status != FERRY_OK && op->status != FERRY_ERR_CANCELED;
     fy_list_remove(&op->flush_node);
+    fy_list_remove(&op->unflushed_node);
     FY_EACH (node, &op->comm->unreported) {
         const fy_op_t *earlier = FY_OWNER(node, fy_op_t, flush_node);
         keep &= earlier->stream != op->stream || earlier->flush_order > op->flush_order;
@@ -138,6 +139,8 @@ void fy_op_detach(fy_op_t *op)
     if (op->status == FERRY_PENDING) {
         fy_list_append(op->graph ? fy_graph_detached(op->graph) : &op->comm->detached,
                        &op->flush_node);
+        if (!op->graph && !op->flushed_in)
+            fy_list_append(&op->comm->unflushed, &op->unflushed_node);
         return;
     }
     settle_with_flush(op);

@@ -103,8 +103,8 @@ struct fy_op {
     fy_entry_t posted;
     fy_entry_t precedence; /* of a model, or of an operation that is deferred for one */
     fy_list_t node;        /* among the communicator's pending operations, or the free ones */
-    fy_list_t poked_node, sleep_node, deadline_node, flush_node, lender_node, stalled_node,
-        deferred_node;
+    fy_list_t poked_node, sleep_node, deadline_node, flush_node, unflushed_node, lender_node,
+        stalled_node, deferred_node;
     fy_list_t seats;
     fy_errand_t provision;
     fy_plan_t plan;
