@@ -69,6 +69,9 @@ static const fy_setting_t table[] = {
      .help = "How long a waiting thread polls before it backs off. Here `off` means 0."},
     {ROW(AFFINITY, choice, affinity, "wide"), .words = "wide|inherit",
      .help = "`wide` lets Ferry's threads leave the cores that the launcher bound the rank to."},
+    {ROW(TCP_THREADS, count, tcp_threads, NULL), .most = FY_TCP_THREADS_MAX,
+     .help = "Threads, each with a connection of its own, that share a long message over TCP. "
+             "Unset, Ferry [chooses](launching.md#long-messages-over-tcp) from 0 to 4."},
     {ROW(CPU_QUEUE, count, cpu_queue, "0"), .most = 1 << 20,
      .help = "Above 0, all CPU streams of the process share one queue of this depth, as CUDA "
              "streams do at worst."},
@@ -111,7 +114,7 @@ ferry_status_t fy_settings_parse(char *const *entries, fy_settings_t *settings)
     char message[FY_ERROR_MAX];
     fy_text_t refusals = fy_text(message, sizeof message);
     memset(settings, 0, sizeof *settings);
-    settings->rank = settings->size = -1;
+    settings->rank = settings->size = settings->tcp_threads = -1;
     for (const fy_setting_t *row = table; row < table + ROWS; row++) {
         const char *raw = look_up(entries, row->name);
         if (row->fallback)

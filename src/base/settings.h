@@ -63,9 +63,10 @@ typedef struct {
     int64_t pool_idle;       /* FERRY_POOL_IDLE */
 
     /* Threads */
-    int64_t spin;  /* FERRY_SPIN */
-    int affinity;  /* FERRY_AFFINITY: fy_affinity_choice_t */
-    int cpu_queue; /* FERRY_CPU_QUEUE */
+    int64_t spin;    /* FERRY_SPIN */
+    int affinity;    /* FERRY_AFFINITY: fy_affinity_choice_t */
+    int cpu_queue;   /* FERRY_CPU_QUEUE */
+    int tcp_threads; /* FERRY_TCP_THREADS; -1 when unset */
 
     /* Diagnosis */
     int log;          /* FERRY_LOG: ferry_log_level_t */
@@ -80,7 +81,8 @@ ferry_status_t fy_settings_read(fy_settings_t *settings);
 void fy_settings_describe(const fy_settings_t *settings, fy_text_t *text);
 
 enum {
-    FY_RANKS_MAX = 1 << 20 /* the largest job */
+    FY_RANKS_MAX = 1 << 20, /* the largest job */
+    FY_TCP_THREADS_MAX = 8
 };
 
 /* The two halves of fy_settings_read, on a NULL-terminated list of NAME=value entries. */

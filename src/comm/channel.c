@@ -231,7 +231,7 @@ void fy_channel_receive(void *context, const fy_arrival_t *arrival)
         return;
     link->heard = true;
     if (frame.type == FY_PIECE)
-        fy_wire_take_piece(link, &frame, arrival);
+        fy_wire_take_piece(link, &frame, arrival, false);
     else
         take_in_order(link, &frame, arrival);
 }

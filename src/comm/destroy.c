@@ -4,6 +4,7 @@
 #include "comm/match.h"
 #include "comm/probe.h"
 #include "comm/report.h"
+#include "comm/trail.h"
 #include "comm/wait.h"
 
 #include <stdio.h>
@@ -90,7 +91,7 @@ static bool all_have_heard(void *argument)
         const fy_link_t *link = comm->members[peer].link;
         bool unsent = !fy_list_empty(&link->backlog) ||
                       (!link->ring.ring && !link->cut && !fy_list_empty(&link->parcels));
-        if (owes_answer(comm, peer) || unsent)
+        if (owes_answer(comm, peer) || unsent || (!link->cut && fy_trails_connecting(link)))
             return false;
     }
     return true;

@@ -2,6 +2,7 @@
 #include "comm/comm.h"
 #include "comm/match.h"
 #include "comm/share.h"
+#include "comm/trail.h"
 
 #include <string.h>
 
@@ -55,11 +56,13 @@ static void from_receiver(fy_link_t *link, const fy_frame_t *frame, const void *
         break;
     case FY_PULL:
         op->ipc.pulled = true;
+        link->pulls_early = frame->flags & FY_FRAME_BELL;
         op->ipc.bell = fy_bell_take(link, frame);
         break;
     case FY_OFFER:
         memcpy(&op->ipc.place, payload, sizeof op->ipc.place);
         op->ipc.offered = true;
+        link->pulls_early = false;
         break;
     case FY_GRANT:
         op->ipc.granted = op->ipc.asked;
@@ -143,6 +146,16 @@ void fy_dispatch(fy_link_t *link, const fy_frame_t *frame, const void *payload)
         fy_link_doom(link, FERRY_ERR_PEER,
                      "it has given up on this rank, after a deadline or an error of its own");
         break;
+    case FY_PORTER:
+        fy_trail_add(link, frame, payload);
+        break;
+    case FY_DECLINE:
+        fy_trail_expect_no_knock(link, frame);
+        break;
+    case FY_ADMIT:
+        fy_trail_admit(link, frame);
+        break;
+    case FY_KNOCK:
     case FY_PIECE:
     case FY_WAKE:
     case FY_FRAME_TYPES:

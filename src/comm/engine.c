@@ -5,7 +5,6 @@
 #include "comm/comm.h"
 #include "comm/parcel.h"
 #include "comm/report.h"
-#include "comm/shape.h"
 #include "comm/share.h"
 #include "device/janitor.h"
 
@@ -83,6 +82,7 @@ void fy_engines_leave_gpus_at_exit(void)
 __attribute__((destructor)) static void stop_all_threads(void)
 {
     each_engine(fy_progress_stop);
+    each_engine(fy_porters_stop);
 }
 
 static fy_engine_t *allocate(const fy_settings_t *settings, int rank, int size)
@@ -237,6 +237,8 @@ static ferry_status_t join(fy_engine_t *engine, fy_bootstrap_t *bootstrap, const
         status = connect_small_job(engine);
     }
     fy_unlock(engine);
+    if (status == FERRY_OK)
+        fy_porters_start(engine, net_devices);
     return status;
 }
 
@@ -286,7 +288,7 @@ static void disconnect(fy_engine_t *engine)
            fy_now() < deadline)
         continue;
     for (int peer = 0; peer < engine->size; peer++)
-        fy_parcels_write_off(&engine->links[peer]);
+        fy_parcels_write_off(engine, &engine->links[peer].parcels);
     fy_watches_poll(&engine->watches, 0);
     fy_watches_abandon(&engine->watches, NULL);
     fy_progress_settle(engine);
@@ -299,6 +301,8 @@ void fy_engine_destroy(fy_engine_t *engine)
     pthread_mutex_unlock(&engines_lock);
 
     fy_progress_stop(engine);
+    fy_porters_stop(engine);
+    fy_porters_free(engine);
     fy_helper_stop(engine);
     fy_lock(engine);
     disconnect(engine);
@@ -306,7 +310,7 @@ void fy_engine_destroy(fy_engine_t *engine)
         fy_worker_destroy(engine->worker);
     fy_parcels_free(engine);
     fy_op_store_free(engine);
-    fy_shapes_forget(engine);
+    fy_regions_forget(engine);
     fy_share_review(engine, SIZE_MAX);
     if (!engine->gpus_left)
         fy_ports_trim(engine, 0, 0);

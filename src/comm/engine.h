@@ -8,14 +8,11 @@
 #include "comm/channel.h"
 #include "comm/helper.h"
 #include "comm/op.h"
+#include "comm/porter.h"
 #include "comm/progress.h"
+#include "comm/regions.h"
 #include "comm/turn.h"
 #include "comm/watch.h"
-#include "device/layout.h"
-
-enum {
-    FY_REGIONS = 128
-};
 
 struct fy_engine {
     _Alignas(64) pthread_mutex_t lock;
@@ -62,13 +59,10 @@ struct fy_engine {
     fy_gathered_t cards;
     int dump_socket;
     fy_helper_t helper;
+    fy_porters_t porters;
     fy_watches_t watches;
     fy_turns_t turns;
-    size_t regions_seen;
-    struct {
-        fy_layout_t layout;
-        fy_block_t *block;
-    } regions[FY_REGIONS]; /* see fy_shape_recall */
+    fy_regions_t regions;
     fy_ring_end_t readers[FY_RINGS];
 };
 

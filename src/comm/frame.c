@@ -8,6 +8,8 @@ static bool payload_fits(const fy_frame_t *frame, size_t bytes)
     case FY_EAGER:
     case FY_PAYLOAD:
         return bytes <= FY_EAGER_MAX && bytes == frame->bytes;
+    case FY_PORTER:
+        return bytes && bytes <= FY_EAGER_MAX && bytes == frame->bytes;
     case FY_ENVELOPE:
         if (frame->flags & FY_FRAME_PREPAID)
             return !bytes && frame->bytes <= FY_EAGER_MAX && frame->route == FERRY_ROUTE_STAGED;

@@ -37,6 +37,12 @@ typedef enum {
     FY_FORGET, /* that allocation has been freed */
     FY_CUT,    /* the sender has given this pair up */
     FY_WAKE,   /* through UCX and outside the sequence: there is something on the ring */
+
+    /* About a trail. `id` is the number of its porters. */
+    FY_PORTER,  /* the payload of `bytes` is the address of the sender's porter */
+    FY_DECLINE, /* no trail will be made to it */
+    FY_KNOCK,   /* on the trail, and outside the sequence */
+    FY_ADMIT,   /* the answer to that */
     FY_FRAME_TYPES
 } fy_frame_type_t;
 

@@ -2,7 +2,6 @@
 
 #include "comm/comm.h"
 #include "comm/graph.h"
-#include "comm/shape.h"
 #include "device/flag.h"
 
 #include <stdlib.h>
@@ -61,7 +60,7 @@ static void on_flag(fy_watch_t *watch, bool reached)
         if (op->plan.preload)
             op->loaded = last ? op->length : chunk_end(op->length, op->loaded);
         if (fy_plan_uploads(&op->plan) && !gate->stop)
-            fy_shape_remember(gate->engine, &op->plan);
+            fy_region_remember(gate->engine, &op->plan);
         fy_op_set_ready(op);
     }
     if (reached && !last)

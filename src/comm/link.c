@@ -4,6 +4,7 @@
 #include "comm/comm.h"
 #include "comm/parcel.h"
 #include "comm/share.h"
+#include "comm/trail.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -158,11 +159,13 @@ static void listen_for(fy_link_t *link, int64_t elapsed)
 static void wind_down(fy_link_t *link, int64_t elapsed)
 {
     link->silence += elapsed;
-    if (link->silence >= CLOSE_AFTER)
+    if (link->silence >= CLOSE_AFTER) {
         fy_endpoint_close(&link->endpoint);
+        fy_trails_close(link, link->silence >= WRITE_OFF_AFTER);
+    }
     if (link->silence < WRITE_OFF_AFTER)
         return;
-    fy_parcels_write_off(link);
+    fy_parcels_write_off(link->engine, &link->parcels);
     fy_list_remove(&link->opened_node);
 }
 
@@ -172,6 +175,7 @@ void fy_link_check(fy_link_t *link, int64_t elapsed)
         wind_down(link, elapsed);
     if (link->rank == link->engine->rank || link->status != FERRY_OK)
         return;
+    fy_trails_check(link);
     if (!link->board)
         listen_for(link, elapsed);
     else if (!fy_board_alive(link->board))

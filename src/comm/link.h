@@ -20,6 +20,7 @@ struct fy_link {
     int rank;
     ferry_status_t status; /* set by fy_link_doom */
     bool opened, cut;
+    bool pulls_early; /* the peer's last answer on the IPC route came ahead of its stream */
     uint32_t frames_sent, frames_taken;
     size_t credit;      /* for eager payload to the peer */
     size_t owed;        /* credit that the peer has yet to get back */
@@ -41,6 +42,10 @@ struct fy_link {
     fy_board_t *board;
     fy_medium_t medium;
     fy_tower_t towers[FY_BELL_TOWERS];
+
+    fy_trail_t *trails[FY_TCP_THREADS_MAX]; /* by the number of their porter */
+    bool porters_offered;
+    unsigned knocks_due; /* a bit for each of those that the peer has yet to knock at or decline */
 
     /* For a peer without a board */
     bool heard, watched;

@@ -15,11 +15,15 @@ static void settle_once(fy_parcel_t *parcel, const char *failure)
     link->engine->parcels--;
 }
 
-static void complete(fy_completion_t *completion, const char *failure)
+void fy_parcel_end(fy_parcel_t *parcel, const char *failure)
 {
-    fy_parcel_t *parcel = FY_OWNER(completion, fy_parcel_t, completion);
     settle_once(parcel, failure);
     free(parcel);
+}
+
+static void complete(fy_completion_t *completion, const char *failure)
+{
+    fy_parcel_end(FY_OWNER(completion, fy_parcel_t, completion), failure);
 }
 
 void fy_parcel_begin(fy_parcel_t *parcel, fy_link_t *link,
@@ -33,14 +37,14 @@ void fy_parcel_begin(fy_parcel_t *parcel, fy_link_t *link,
 void fy_parcel_follow(fy_parcel_t *parcel, fy_outcome_t outcome)
 {
     if (outcome != FY_STARTED)
-        complete(&parcel->completion, outcome == FY_FINISHED ? NULL : ferry_last_error());
+        fy_parcel_end(parcel, outcome == FY_FINISHED ? NULL : ferry_last_error());
 }
 
-void fy_parcels_write_off(fy_link_t *link)
+void fy_parcels_write_off(fy_engine_t *engine, fy_list_t *parcels)
 {
-    FY_EACH (node, &link->parcels) {
+    FY_EACH (node, parcels) {
         settle_once(FY_OWNER(node, fy_parcel_t, node), "the connection is closed");
-        fy_list_append(&link->engine->written_off, node);
+        fy_list_append(&engine->written_off, node);
     }
 }
 

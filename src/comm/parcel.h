@@ -19,9 +19,12 @@ void fy_parcel_begin(fy_parcel_t *parcel, fy_link_t *link,
                      void (*settle)(fy_parcel_t *parcel, const char *failure));
 void fy_parcel_follow(fy_parcel_t *parcel, fy_outcome_t outcome);
 
+/* What its completion does, unless that has been replaced. */
+void fy_parcel_end(fy_parcel_t *parcel, const char *failure);
+
 /* UCX never completes what was in flight on a closed link if the peer's queue stays full. This
  * fails those parcels, and keeps their memory until fy_parcels_free, after the worker is gone. */
-void fy_parcels_write_off(fy_link_t *link);
+void fy_parcels_write_off(fy_engine_t *engine, fy_list_t *parcels);
 void fy_parcels_free(fy_engine_t *engine);
 
 #endif

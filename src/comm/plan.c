@@ -205,7 +205,7 @@ static ferry_status_t lay_out(fy_engine_t *engine, fy_plan_t *plan, const fy_str
                        "a scattered buffer needs a stream of its own device, or none");
     if (plan->port && !plan->shape->segments) {
         fy_lock(engine);
-        bool known = fy_shape_recall(engine, plan);
+        bool known = fy_region_recall(engine, plan);
         fy_unlock(engine);
         if (known)
             return FERRY_OK;

@@ -268,6 +268,7 @@ static void *run_thread(void *argument)
         pthread_mutex_lock(&engine->board->life);
 
     fy_lock(engine);
+    progress->cores = fy_thread_cores();
     progress->alive = true;
     pthread_cond_broadcast(&progress->changed);
     while (!progress->started && !progress->stop)

@@ -15,7 +15,8 @@ typedef enum {
 typedef struct {
     pthread_t thread;
     pthread_cond_t changed;
-    int doorbell; /* an eventfd */
+    unsigned cores; /* that Ferry's threads may use */
+    int doorbell;   /* an eventfd */
     fy_thread_state_t state;
     int drivers;  /* callers that poll */
     int sleepers; /* callers that wait for `changed` */

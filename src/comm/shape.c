@@ -1,9 +1,5 @@
 #include "comm/shape.h"
 
-#include "comm/engine.h"
-
-#include <string.h>
-
 static ferry_status_t too_long(void)
 {
     return fy_fail(FERRY_ERR_INVALID, "the length of its blocks overflows the address space");
@@ -133,7 +129,7 @@ ferry_status_t fy_shape_locate(fy_plan_t *plan, fy_device_t *hint)
     return status;
 }
 
-static fy_layout_t layout_of(const ferry_op_t *op)
+fy_layout_t fy_shape_region(const ferry_op_t *op)
 {
     return (fy_layout_t){
         .width = op->bytes,
@@ -142,47 +138,6 @@ static fy_layout_t layout_of(const ferry_op_t *op)
         .row_pitch = op->row_pitch,
         .plane_pitch = op->plane_pitch,
     };
-}
-
-static fy_block_t *find_region(const fy_engine_t *engine, const fy_layout_t *layout,
-                               const fy_device_t *device)
-{
-    for (size_t i = 0; i < FY_MIN(engine->regions_seen, FY_REGIONS); i++) {
-        fy_block_t *block = engine->regions[i].block;
-        if (!memcmp(&engine->regions[i].layout, layout, sizeof *layout) &&
-            block->memory->device == device)
-            return block;
-    }
-    return NULL;
-}
-
-bool fy_shape_recall(fy_engine_t *engine, fy_plan_t *plan)
-{
-    fy_layout_t layout = layout_of(plan->shape);
-    plan->layout = find_region(engine, &layout, plan->memory.device);
-    if (plan->layout) {
-        plan->layout->users++;
-        plan->shape = NULL;
-    }
-    return plan->layout;
-}
-
-void fy_shape_remember(fy_engine_t *engine, const fy_plan_t *plan)
-{
-    const fy_layout_t *layout = (const fy_layout_t *)(const void *)plan->draft->data;
-    if (layout->span_count || find_region(engine, layout, plan->memory.device))
-        return;
-    size_t slot = engine->regions_seen++ % FY_REGIONS;
-    fy_block_drop(engine, &engine->regions[slot].block);
-    engine->regions[slot].layout = *layout;
-    engine->regions[slot].block = plan->layout;
-    plan->layout->users++;
-}
-
-void fy_shapes_forget(fy_engine_t *engine)
-{
-    for (size_t i = 0; i < FY_REGIONS; i++)
-        fy_block_drop(engine, &engine->regions[i].block);
 }
 
 size_t fy_shape_layout_bytes(const fy_plan_t *plan)
@@ -202,7 +157,8 @@ void fy_shape_write_layout(fy_plan_t *plan)
         if (op->segments[i].bytes)
             spans[count++] = (fy_span_t){end, op->segments[i].address};
     }
-    *layout = count ? (fy_layout_t){.span_count = count, .width = end / count} : layout_of(op);
+    *layout =
+        count ? (fy_layout_t){.span_count = count, .width = end / count} : fy_shape_region(op);
     plan->layout_bytes = sizeof *layout + count * sizeof *spans;
     plan->shape = NULL;
 }

@@ -3,6 +3,7 @@
 #define FERRY_COMM_SHAPE_H
 
 #include "comm/plan.h"
+#include "device/layout.h"
 
 /* Checks the shape, and sets the plan's length. A shape that is contiguous after all leaves the
  * plan without one. */
@@ -11,12 +12,8 @@ ferry_status_t fy_shape_read(const ferry_op_t *op, fy_plan_t *plan);
 /* Finds the memory of all of its blocks. That is `exportable` only if one allocation holds them. */
 ferry_status_t fy_shape_locate(fy_plan_t *plan, fy_device_t *hint);
 
-/* A program sends the same strided regions again and again, so the latest stay on their device.
- * These need the lock. The first gives the plan one of them as its layout, if it can; the second
- * takes one in that a stream has just put there. */
-bool fy_shape_recall(fy_engine_t *engine, fy_plan_t *plan);
-void fy_shape_remember(fy_engine_t *engine, const fy_plan_t *plan);
-void fy_shapes_forget(fy_engine_t *engine);
+/* The layout of a shape that has strides. */
+fy_layout_t fy_shape_region(const ferry_op_t *op);
 
 size_t fy_shape_layout_bytes(const fy_plan_t *plan);
 

@@ -4,6 +4,7 @@
 
 typedef struct fy_engine fy_engine_t;   /* a worker and its threads, shared by communicators */
 typedef struct fy_link fy_link_t;       /* an engine's connection to one rank of the job */
+typedef struct fy_trail fy_trail_t;     /* a further connection, for long messages over TCP */
 typedef struct fy_op fy_op_t;           /* a posted send or receive */
 typedef struct fy_message fy_message_t; /* a send as its receiver knows it */
 typedef struct fy_import fy_import_t;   /* an allocation that a peer has exported */

@@ -3,26 +3,20 @@
 #include "comm/comm.h"
 #include "comm/copy.h"
 #include "comm/match.h"
-#include "comm/parcel.h"
+#include "comm/trail.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    WINDOW = 8,            /* pieces of one send in flight */
-    TURN_BYTES = 1 << 20,  /* what a send may hand over before the rest of the engine has a turn */
-    TCP_PIECE = 256 << 10, /* fits one of the TCP segments that Ferry configures */
+    WINDOW = 8,             /* pieces of one send in flight */
+    TURN_BYTES = 1 << 20,   /* what a send may hand over before the rest of the engine has a turn */
+    TCP_PIECE = 256 << 10,  /* fits one of the TCP segments that Ferry configures */
+    LEAST_SHARE = 64 << 10, /* of a message that is cut finer, so that every porter has some */
     SEGMENT_PIECE = 8 << 10, /* fits one segment of shared memory or InfiniBand */
     LARGE_PIECE = 4 << 20,
     GPU_PIECE = 1 << 30
 };
-
-typedef struct {
-    fy_parcel_t parcel;
-    fy_op_t *op;
-    fy_frame_t frame;
-    size_t bytes;
-} piece_t;
 
 static bool is_direct(const fy_op_t *op)
 {
@@ -36,21 +30,21 @@ static unsigned memory_flags(const fy_op_t *op)
                : 0;
 }
 
-static piece_t *make_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes)
+static fy_piece_t *make_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes)
 {
-    piece_t *piece = malloc(sizeof *piece);
+    fy_piece_t *piece = malloc(sizeof *piece);
     if (piece)
-        *piece = (piece_t){.op = op, .frame = *frame, .bytes = bytes};
+        *piece = (fy_piece_t){.op = op, .frame = *frame, .bytes = bytes};
     else
         fy_link_doom(op->link, FERRY_ERR_NOMEM, "out of host memory for a piece of a message");
     return piece;
 }
 
-static piece_t *take_next_landed(fy_op_t *op)
+static fy_piece_t *take_next_landed(fy_op_t *op)
 {
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a piece leaves the list before it is freed */
     FY_EACH (node, &op->wire.ahead) {
-        piece_t *piece = FY_OWNER(node, piece_t, parcel.node);
+        fy_piece_t *piece = FY_OWNER(node, fy_piece_t, parcel.node);
         if (piece->frame.offset == op->wire.moved) {
             fy_list_remove(node);
             return piece;
@@ -61,7 +55,7 @@ static piece_t *take_next_landed(fy_op_t *op)
 
 static void close_gaps(fy_op_t *op)
 {
-    for (piece_t *piece; (piece = take_next_landed(op));) {
+    for (fy_piece_t *piece; (piece = take_next_landed(op));) {
         op->wire.moved += piece->bytes;
         free(piece);
     }
@@ -75,7 +69,7 @@ static void land(fy_op_t *op, size_t offset, size_t bytes)
         fy_op_poke(op);
         return;
     }
-    piece_t *piece = make_piece(op, &(fy_frame_t){.offset = offset}, bytes);
+    fy_piece_t *piece = make_piece(op, &(fy_frame_t){.offset = offset}, bytes);
     if (piece)
         fy_list_append(&op->wire.ahead, &piece->parcel.node);
 }
@@ -83,12 +77,12 @@ static void land(fy_op_t *op, size_t offset, size_t bytes)
 void fy_wire_release(fy_op_t *op)
 {
     for (fy_list_t *node; (node = fy_list_pop(&op->wire.ahead));)
-        free(FY_OWNER(node, piece_t, parcel.node));
+        free(FY_OWNER(node, fy_piece_t, parcel.node));
 }
 
 static void end_piece(fy_parcel_t *parcel, const char *failure)
 {
-    const piece_t *piece = FY_OWNER(parcel, piece_t, parcel);
+    const fy_piece_t *piece = FY_OWNER(parcel, fy_piece_t, parcel);
     fy_op_t *op = piece->op;
     if (failure)
         fy_link_doom(op->link, FERRY_ERR_PEER, "the connection broke in mid-transfer: %s", failure);
@@ -103,9 +97,9 @@ static void end_piece(fy_parcel_t *parcel, const char *failure)
     fy_op_drop(op);
 }
 
-static piece_t *begin_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes)
+static fy_piece_t *begin_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes)
 {
-    piece_t *piece = make_piece(op, frame, bytes);
+    fy_piece_t *piece = make_piece(op, frame, bytes);
     if (!piece)
         return NULL;
     fy_parcel_begin(&piece->parcel, op->link, end_piece);
@@ -113,8 +107,18 @@ static piece_t *begin_piece(fy_op_t *op, const fy_frame_t *frame, size_t bytes)
     fy_op_touch(op, 1);
     op->wire.in_flight++;
     op->comm->members[op->peer].pieces++;
-    op->engine->unarmed = true;
     return piece;
+}
+
+static void follow_piece(fy_piece_t *piece, fy_outcome_t outcome)
+{
+    piece->op->engine->unarmed = true;
+    fy_parcel_follow(&piece->parcel, outcome);
+}
+
+static bool is_for_porters(const fy_op_t *op)
+{
+    return op->length >= TCP_PIECE && op->link->medium == FY_MEDIUM_TCP;
 }
 
 /* ---- Sending ---- */
@@ -137,16 +141,33 @@ static bool source_is_safe(const fy_op_t *op)
     return plan->staging && plan->staging->users == 1 && !fy_plan_can_lend(plan);
 }
 
-/* False if the piece has to wait for room on the ring. */
-static bool send_piece(fy_op_t *op, const char *source, size_t bytes, unsigned flags)
+static fy_frame_t next_frame(const fy_op_t *op)
 {
-    fy_endpoint_t *endpoint = &op->link->endpoint;
-    fy_frame_t frame = {
+    return (fy_frame_t){
         .type = FY_PIECE,
         .from = (uint32_t)op->engine->rank,
         .offset = op->wire.moved,
         .id = op->id,
     };
+}
+
+static void hand_to_porter(fy_op_t *op, fy_trail_t *trail, const char *source, size_t bytes)
+{
+    fy_frame_t frame = next_frame(op);
+    op->wire.sealed = op->wire.moved + bytes == op->length && source_is_safe(op);
+    frame.flags = op->wire.sealed ? FY_FRAME_SEALED : 0;
+    fy_piece_t *piece = begin_piece(op, &frame, bytes);
+    if (!piece)
+        return;
+    piece->source = source;
+    fy_trail_send(trail, piece);
+}
+
+/* False if the piece has to wait for room on the ring. */
+static bool send_piece(fy_op_t *op, const char *source, size_t bytes, unsigned flags)
+{
+    fy_endpoint_t *endpoint = &op->link->endpoint;
+    fy_frame_t frame = next_frame(op);
     /* A last piece that leaves within the call can be its own seal. */
     bool last = op->wire.moved + bytes == op->length;
     bool seals = last && (!op->wire.in_flight || source_is_safe(op));
@@ -164,11 +185,10 @@ static bool send_piece(fy_op_t *op, const char *source, size_t bytes, unsigned f
         op->wire.sealed = false;
         frame.flags = 0;
     }
-    piece_t *piece = begin_piece(op, &frame, bytes);
+    fy_piece_t *piece = begin_piece(op, &frame, bytes);
     if (piece)
-        fy_parcel_follow(&piece->parcel,
-                         fy_endpoint_send(endpoint, &piece->frame, sizeof frame, source, bytes,
-                                          flags, &piece->parcel.completion));
+        follow_piece(piece, fy_endpoint_send(endpoint, &piece->frame, sizeof frame, source, bytes,
+                                             flags, &piece->parcel.completion));
     return true;
 }
 
@@ -187,6 +207,8 @@ static size_t piece_size(fy_op_t *op, unsigned *flags)
         return FY_RING_PIECE;
     if (op->length <= SEGMENT_PIECE || op->link->medium == FY_MEDIUM_SHARED_MEMORY)
         return SEGMENT_PIECE;
+    if (is_for_porters(op) && fy_trail_choose(op->link))
+        return FY_MIN(FY_MAX(op->length / WINDOW / LEAST_SHARE, 1) * LEAST_SHARE, TCP_PIECE);
     if (op->link->medium == FY_MEDIUM_TCP)
         return TCP_PIECE;
     *flags = FY_SEND_RENDEZVOUS;
@@ -198,17 +220,22 @@ static void send_pieces(fy_op_t *op, const char *source, size_t available)
     unsigned flags;
     size_t most = piece_size(op, &flags);
     size_t turn_end = op->wire.moved + TURN_BYTES;
-    while (op->wire.moved < available && op->wire.in_flight < WINDOW) {
+    bool by_porters = flags == FY_SEND_EAGER && is_for_porters(op);
+    unsigned window = FY_MAX(WINDOW, by_porters ? 2 * op->engine->porters.count : 0);
+    while (op->wire.moved < available && op->wire.in_flight < window) {
         if (op->link->status != FERRY_OK)
             return;
-        if (op->wire.moved >= turn_end) {
+        fy_trail_t *trail = by_porters ? fy_trail_choose(op->link) : NULL;
+        if (!trail && op->wire.moved >= turn_end) {
             fy_list_remove(&op->poked_node);
             fy_op_sleep(op, FY_NEXT_STEP, 1);
             return;
         }
         size_t bytes = FY_MIN(available - op->wire.moved, most);
-        if (!copy_to_self(op, source + op->wire.moved, bytes) &&
-            !send_piece(op, source + op->wire.moved, bytes, flags))
+        if (trail)
+            hand_to_porter(op, trail, source + op->wire.moved, bytes);
+        else if (!copy_to_self(op, source + op->wire.moved, bytes) &&
+                 !send_piece(op, source + op->wire.moved, bytes, flags))
             return;
         op->wire.moved += bytes;
     }
@@ -248,15 +275,31 @@ static void advance_send(fy_op_t *op)
 
 static void fetch(fy_op_t *op, const fy_frame_t *frame, const fy_arrival_t *arrival)
 {
-    piece_t *piece = begin_piece(op, frame, arrival->bytes);
+    fy_piece_t *piece = begin_piece(op, frame, arrival->bytes);
     if (piece)
-        fy_parcel_follow(&piece->parcel,
-                         fy_worker_fetch(op->engine->worker, arrival->rendezvous,
-                                         op->wire.landing + frame->offset, arrival->bytes,
-                                         memory_flags(op), &piece->parcel.completion));
+        follow_piece(piece, fy_worker_fetch(op->engine->worker, arrival->rendezvous,
+                                            op->wire.landing + frame->offset, arrival->bytes,
+                                            memory_flags(op), &piece->parcel.completion));
 }
 
-void fy_wire_take_piece(fy_link_t *link, const fy_frame_t *frame, const fy_arrival_t *arrival)
+/* The operation may fail meanwhile, but keeps its landing. */
+static void copy_unlocked(fy_op_t *op, size_t offset, const fy_arrival_t *arrival)
+{
+    fy_engine_t *engine = op->engine;
+    char *to = op->wire.landing + offset;
+    fy_op_hold(op);
+    fy_op_touch(op, 1);
+    fy_unlock(engine);
+    memcpy(to, arrival->data, arrival->bytes);
+    fy_lock(engine);
+    if (op->status == FERRY_PENDING)
+        land(op, offset, arrival->bytes);
+    fy_op_touch(op, -1);
+    fy_op_drop(op);
+}
+
+void fy_wire_take_piece(fy_link_t *link, const fy_frame_t *frame, const fy_arrival_t *arrival,
+                        bool may_unlock)
 {
     fy_message_t *message = fy_message_find(link, frame->id);
     fy_op_t *op = message ? message->op : NULL;
@@ -269,6 +312,8 @@ void fy_wire_take_piece(fy_link_t *link, const fy_frame_t *frame, const fy_arriv
     op->wire.sealed |= (frame->flags & FY_FRAME_SEALED) != 0;
     if (arrival->rendezvous) {
         fetch(op, frame, arrival);
+    } else if (may_unlock && arrival->bytes) {
+        copy_unlocked(op, frame->offset, arrival);
     } else {
         if (arrival->bytes)
             memcpy(op->wire.landing + frame->offset, arrival->data, arrival->bytes);
@@ -307,6 +352,8 @@ static void clear(fy_op_t *op)
             .id = message->id,
         };
         fy_link_send(op->link, &frame, NULL, 0, 0);
+        if (is_for_porters(op) && !memory_flags(op))
+            fy_trails_offer(op->link);
         return;
     }
     if (op->length)

@@ -10,7 +10,8 @@
 #include "comm/op.h"
 
 void fy_wire_advance(fy_op_t *op);
-void fy_wire_take_piece(fy_link_t *link, const fy_frame_t *frame, const fy_arrival_t *arrival);
+void fy_wire_take_piece(fy_link_t *link, const fy_frame_t *frame, const fy_arrival_t *arrival,
+                        bool may_unlock);
 
 /* Frees what an ended receive remembers of its pieces. */
 void fy_wire_release(fy_op_t *op);

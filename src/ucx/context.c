@@ -24,6 +24,11 @@ static unsigned runtime_version(void)
     return major * 100 + minor;
 }
 
+bool fy_ucx_aborts_in_wireup(void)
+{
+    return runtime_version() < 114;
+}
+
 /* UCX accepts a key with any of several prefixes. */
 static bool user_sets(const char *key)
 {
@@ -59,7 +64,9 @@ static void choose_transports(ucp_config_t *config, const fy_worker_options_t *o
     /* UCX's own CUDA calls can stall behind a parked stream, so it makes none unless it must.
      * POSIX shared memory would only repeat System V's, and fill a container's /dev/shm. */
     static const char *const without[2][2] = {{"^cuda", "^cuda,posix"}, {"all", "^posix"}};
-    if (is_all(config, "TLS"))
+    if (options->tcp_only)
+        ucp_config_modify(config, "TLS", "tcp");
+    else if (is_all(config, "TLS"))
         ucp_config_modify(config, "TLS", without[options->gpu_pointers][options->system_v]);
     if (!options->gpu_pointers && runtime_version() >= 118 && !user_sets("RNDV_FRAG_MEM_TYPES"))
         ucp_config_modify(config, "RNDV_FRAG_MEM_TYPES", "host");
@@ -146,7 +153,7 @@ bool fy_context_takes_gpu_memory(ucp_context_h context)
 }
 
 /* UCX names its resources only in a printed report, as the last word of each "resource" line. */
-static void list_resources(ucp_context_h context, fy_text_t *text)
+void fy_context_list_resources(ucp_context_h context, fy_text_t *text)
 {
     char *report = NULL;
     size_t bytes = 0;
@@ -176,7 +183,7 @@ void fy_ucx_describe(fy_text_t *text)
     if (fy_context_create(&(fy_worker_options_t){.net_devices = "", .gpu_pointers = true},
                           &context) == FERRY_OK) {
         fy_text_add(text, "UCX transports:");
-        list_resources(context, text);
+        fy_context_list_resources(context, text);
         fy_text_add(text, "\nUCX takes GPU memory: %s\n",
                     fy_context_takes_gpu_memory(context) ? "yes"
                                                          : "no (only the direct route needs that)");

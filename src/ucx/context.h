@@ -9,6 +9,9 @@
 ferry_status_t fy_context_create(const fy_worker_options_t *options, ucp_context_h *context);
 bool fy_context_takes_gpu_memory(ucp_context_h context);
 
+/* Adds a space and "transport/device" for each. */
+void fy_context_list_resources(ucp_context_h context, fy_text_t *text);
+
 /* While this is above zero, what UCX logs on this thread goes to Ferry's log and not to stdout. */
 extern _Thread_local int fy_ucx_depth;
 

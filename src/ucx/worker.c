@@ -108,6 +108,17 @@ bool fy_worker_takes_gpu_memory(const fy_worker_t *worker)
     return worker->takes_gpu_memory;
 }
 
+bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool strangers)
+{
+    char names[4096];
+    fy_text_t text = fy_text(names, sizeof names);
+    fy_context_list_resources(worker->context, &text);
+    bool fabric = strstr(names, " rc_") || strstr(names, " dc_") || strstr(names, " ud_") ||
+                  strstr(names, " srd/") || strstr(names, " ugni_");
+    bool shared = strstr(names, " sysv/") || strstr(names, " posix/") || strstr(names, " xpmem/");
+    return strstr(names, " tcp/") && !fabric && (strangers || !shared);
+}
+
 bool fy_worker_progress(fy_worker_t *worker)
 {
     fy_ucx_depth++;

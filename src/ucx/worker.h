@@ -44,6 +44,7 @@ typedef struct {
     const char *net_devices; /* empty: all */
     bool gpu_pointers;       /* UCX will be given some */
     bool system_v;           /* System V shared memory works here */
+    bool tcp_only;
     void (*on_arrival)(void *context, const fy_arrival_t *arrival);
     void *context;
 } fy_worker_options_t;
@@ -52,6 +53,9 @@ ferry_status_t fy_worker_create(const fy_worker_options_t *options, fy_worker_t 
 void fy_worker_destroy(fy_worker_t *worker);
 const void *fy_worker_address(const fy_worker_t *worker, size_t *bytes);
 bool fy_worker_takes_gpu_memory(const fy_worker_t *worker);
+
+/* Whether it has nothing better than TCP for some peers. `strangers` share no memory with it. */
+bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool strangers);
 
 /* Returns whether anything happened. */
 bool fy_worker_progress(fy_worker_t *worker);
@@ -76,6 +80,9 @@ fy_outcome_t fy_endpoint_send(fy_endpoint_t *endpoint, const void *header, size_
 
 /* The names of the endpoint's transports, separated by commas. */
 void fy_endpoint_transports(const fy_endpoint_t *endpoint, fy_text_t *text);
+
+/* Whether the process may be aborted if a peer dies while it connects to it. */
+bool fy_ucx_aborts_in_wireup(void);
 
 /* The UCX that is loaded, and what it offers. */
 void fy_ucx_describe(fy_text_t *text);

@@ -8,7 +8,7 @@ static void check_accepted(const fy_frame_t *frame, size_t payload_bytes, int ra
 {
     REQUIRE(frame->type < FY_FRAME_TYPES && frame->route <= FERRY_ROUTE_DIRECT);
     REQUIRE(frame->from < (uint32_t)ranks && frame->bytes <= PTRDIFF_MAX);
-    if (frame->type == FY_EAGER)
+    if (frame->type == FY_EAGER || frame->type == FY_PORTER)
         REQUIRE(frame->bytes == payload_bytes && payload_bytes <= FY_EAGER_MAX);
     if (frame->type == FY_EAGER || frame->type == FY_ENVELOPE)
         REQUIRE(frame->tag != FERRY_ANY_TAG);

@@ -66,7 +66,8 @@ set(fallback layouts.any_layout*device_to_device claims matrix.sizes*device matr
              progress.every_rank*/3 progress.a_host_far matching.a_rank_sends*/1 waiting*device)
 set(faults faults.a_killed faults.a_stopped*streaming faults.a_peer_killed*/enqueue
            faults.a_peer_stopped deadlines.buffers)
-set(tcp UCX_TLS=tcp)
+set(tcp UCX_TLS=tcp FERRY_TCP_THREADS=0)
+set(tcp_threads UCX_TLS=tcp FERRY_TCP_THREADS=3)
 set(staged FERRY_ROUTE=staged)
 
 set(one_queue FERRY_CPU_QUEUE=16)
@@ -74,6 +75,7 @@ suite(cpu.calls CASES arguments basics devices)
 suite(cpu.default CASES ${routed})
 suite(cpu.one_queue ENV ${one_queue} CASES ${routed})
 suite(cpu.staged_tcp ENV ${staged} ${tcp} CASES ${routed})
+suite(cpu.staged_tcp_threads ENV ${staged} ${tcp_threads} CASES ${fallback} guest.idle)
 suite(cpu.staged_one_queue ENV ${staged} ${one_queue} CASES ${fallback})
 suite(cpu.ipc_tcp ENV FERRY_ROUTE=ipc ${tcp} CASES ${fallback})
 suite(cpu.without_rings ENV FERRY_RINGS=off CASES ${fallback})
@@ -88,12 +90,14 @@ foreach(ipc no-map off)
 endforeach()
 suite(cpu.communicators CASES split diagnosis teardown threads model)
 suite(cpu.communicators_one_queue ENV ${one_queue} CASES teardown.destroy teardown.abort threads model)
-suite(cpu.communicators_staged_tcp ENV ${staged} ${tcp}
+suite(cpu.communicators_staged_tcp ENV ${staged} ${tcp_threads}
   CASES diagnosis.peer_info teardown.buffered teardown.destroy teardown.abort threads model)
 suite(cpu.faults CASES faults deadlines !faults.a_sender_stopped)
 suite(cpu.faults_shared_queue CASES faults.a_sender_stopped)
 suite(cpu.faults_one_queue ENV ${one_queue} CASES ${faults})
 suite(cpu.faults_staged_tcp ENV ${staged} ${tcp} CASES ${faults} faults.a_sender_stopped)
+suite(cpu.faults_tcp_threads ENV ${staged} ${tcp_threads}
+  CASES faults*streaming deadlines.buffers teardown.a_process)
 suite(cpu.faults_direct ENV FERRY_ROUTE=direct CASES ${faults})
 suite(cpu.guest CASES guest limits containers)
 suite(cpu.injection PROGRAM ferry-test-injection CASES injection)
@@ -101,6 +105,7 @@ suite(cpu.loaded_late PROGRAM ferry-test-late CASES matrix.a_few memory.a_new_al
 suite(cpu.long FULL CASES *)
 suite(cpu.long_one_queue FULL ENV ${one_queue} CASES model)
 suite(cpu.long_staged_tcp FULL ENV ${staged} ${tcp} CASES lengths*device_to_device progress)
+suite(cpu.long_tcp_threads FULL ENV ${staged} ${tcp_threads} CASES lengths*device_to_device progress model)
 
 if(FERRY_SANITIZE)
   set(quick layouts claims matrix.a_few matrix.everyone*/3 matrix.a_chain*/2 lengths.a_misfit lengths.a_long*/device_to_device
@@ -108,14 +113,14 @@ if(FERRY_SANITIZE)
   suite(cpu.sanitize_calls LABELS sanitize
     CASES arguments basics devices waiting split diagnosis teardown.blocked teardown.buffered)
   suite(cpu.sanitize_ipc LABELS sanitize CASES ${quick} matching.a_rank_sends*/1)
-  suite(cpu.sanitize_staged LABELS sanitize ENV ${staged} ${tcp} ${one_queue} CASES ${quick})
+  suite(cpu.sanitize_staged LABELS sanitize ENV ${staged} ${tcp_threads} ${one_queue} CASES ${quick})
 endif()
 
 # Without MPS the ranks take turns on the GPU, so each variant has only what is special to it.
 set(one_queue CUDA_DEVICE_MAX_CONNECTIONS=1)
 suite(gpu.default CASES ${routed})
 suite(gpu.one_queue ENV ${one_queue} CASES ${routed} parking cuda.the_legacy cuda.pool)
-suite(gpu.staged_tcp ENV ${staged} ${tcp} CASES ${fallback} matrix.every_pair*device_to_device parking)
+suite(gpu.staged_tcp ENV ${staged} ${tcp_threads} CASES ${fallback} matrix.every_pair*device_to_device parking)
 suite(gpu.staged_one_queue ENV ${staged} ${one_queue} CASES ${fallback} parking)
 suite(gpu.calls CASES arguments basics devices cuda parking)
 suite(gpu.direct ENV FERRY_ROUTE=direct CASES ${fallback} !*/3)
@@ -127,13 +132,13 @@ foreach(ipc no-map off)
 endforeach()
 suite(gpu.communicators CASES split diagnosis teardown threads model limits guest deadlines)
 suite(gpu.faults CASES ${faults} !deadlines)
-suite(gpu.faults_staged_one_queue ENV ${staged} ${tcp} ${one_queue}
+suite(gpu.faults_staged_one_queue ENV ${staged} ${tcp_threads} ${one_queue}
   CASES faults.a_killed deadlines.buffers*device teardown.abort model)
 suite(gpu.faults_direct ENV FERRY_ROUTE=direct CASES faults.a_killed*streaming)
 suite(gpu.launch_blocking ENV CUDA_LAUNCH_BLOCKING=1 CASES parking.a_stream_wait devices.copies)
 suite(gpu.loaded_late PROGRAM ferry-test-late CASES matrix.a_few memory.a_new_allocation*device)
 suite(gpu.long FULL CASES *)
-suite(gpu.long_staged_tcp FULL ENV ${staged} ${tcp} CASES lengths*device_to_device progress)
+suite(gpu.long_staged_tcp FULL ENV ${staged} ${tcp_threads} CASES lengths*device_to_device progress)
 
 # Ferry tries CUDA calls that may fail, such as exporting a buffer, so API errors are no findings.
 find_program(COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
