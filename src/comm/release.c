@@ -66,7 +66,7 @@ bool fy_station_withdraw(fy_seat_t *seat)
 
 static bool can_have_bell(const fy_station_t *station)
 {
-    return station->count == 1 && station->steps == 1 && !station->itinerary.rewinds;
+    return station->count == 1 && station->steps <= 1 && !station->itinerary.rewinds;
 }
 
 void fy_station_prime(fy_seat_t *seat, fy_frame_t *frame)
@@ -83,8 +83,10 @@ void fy_station_prime(fy_seat_t *seat, fy_frame_t *frame)
 
 void fy_station_offer_bell(const fy_seat_t *seat, fy_frame_t *frame)
 {
-    if (can_have_bell(seat->station))
-        fy_bell_attach(frame, seat->station->watch.cell, fy_station_ticket(seat->station, 0));
+    const fy_station_t *station = seat->station;
+    if (can_have_bell(station))
+        fy_bell_attach(frame, station->watch.cell,
+                       fy_station_ticket(station, station->steps) - FY_TICKET_STEP);
 }
 
 /* ---- Releasing the stream ---- */
@@ -137,6 +139,21 @@ static bool decide(fy_station_t *station)
             return false;
     }
     return !must_ask;
+}
+
+/* False if the kernel has work, or the caller has got as far as launching it. */
+static bool drop_kernel(fy_station_t *station)
+{
+    if (!station->itinerary.optional)
+        return false;
+    for (unsigned i = 0; i < station->copiers; i++) {
+        if (!fy_needs_no_kernel(station->seats[i].op))
+            return false;
+    }
+    if (!fy_cell_take_option(station->watch.cell, fy_station_ticket(station, 0)))
+        return false;
+    station->steps = 0;
+    return true;
 }
 
 static void release_step(fy_station_t *station)
@@ -236,7 +253,8 @@ static void release_what_is_due(fy_station_t *station)
         station->step = 1;
         fy_flag_raise(&fy_station_desk(station)->go, fy_station_ticket(station, 0));
     }
-    if (station->step < station->steps && !station->running && decide(station))
+    if (station->step < station->steps && !station->running && decide(station) &&
+        !drop_kernel(station))
         release_step(station);
     if (station->step == station->steps && all_served(station))
         set_released(station);

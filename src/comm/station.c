@@ -11,6 +11,9 @@
 
 #include <stdlib.h>
 
+/* A neighbour answers within this, and a launch costs twice as much. */
+#define ANSWER_TIME (2 * FY_US)
+
 static fy_station_t *allocate(fy_engine_t *engine, fy_cell_t *cell, void *stream, size_t capacity)
 {
     fy_station_t *station = malloc(sizeof *station + capacity * sizeof(fy_seat_t));
@@ -105,9 +108,19 @@ static void issue_tickets(fy_station_t *station)
         __atomic_store_n(&cell->desk->jobs[i].ticket, FY_NO_TICKET, __ATOMIC_RELAXED);
 }
 
+static void make_kernel_optional(fy_station_t *station)
+{
+    const fy_op_t *op = station->seats[0].op;
+    fy_cell_open_option(station->watch.cell, fy_station_ticket(station, 0));
+    station->itinerary.optional = station->watch.cell;
+    station->itinerary.answer_is_near = op->fused && op->link && op->link->pulls_early;
+}
+
 fy_itinerary_t fy_station_open(fy_station_t *station)
 {
     issue_tickets(station);
+    if (station->itinerary.extent.likely_idle && !station->itinerary.captured)
+        make_kernel_optional(station);
     station->engine->stations++;
     fy_parks++;
     fy_watch_add(&station->engine->watches, &station->watch,
@@ -154,6 +167,18 @@ void fy_station_close(fy_station_t *model)
     fy_flag_raise(&desk->go, fy_station_ticket(model, model->steps));
 }
 
+/* Once this has said yes, the station counts on the kernel. */
+static bool kernel_is_wanted(const fy_itinerary_t *way)
+{
+    uint32_t ticket = way->launch.ticket;
+    if (!way->optional)
+        return true;
+    int64_t until = way->answer_is_near ? fy_now() + ANSWER_TIME : 0;
+    while (until && fy_cell_option_is_open(way->optional, ticket) && fy_now() < until)
+        fy_pause();
+    return fy_cell_take_option(way->optional, ticket);
+}
+
 /* `unfinished` says that the stream will never make the station's last write. */
 static ferry_status_t follow_itinerary(const fy_itinerary_t *way, bool *unfinished)
 {
@@ -164,6 +189,8 @@ static ferry_status_t follow_itinerary(const fy_itinerary_t *way, bool *unfinish
     ferry_status_t status = FERRY_OK;
     for (unsigned step = 0; status == FERRY_OK && step < way->steps; step++) {
         status = device->ops->signal(device, way->stream, arrival, park);
+        if (status == FERRY_OK && !kernel_is_wanted(way))
+            return FERRY_OK;
         if (status == FERRY_OK)
             status = device->ops->serve(device, way->stream, &launch, way->extent);
         arrival.flag = NULL;
@@ -179,7 +206,7 @@ static ferry_status_t follow_itinerary(const fy_itinerary_t *way, bool *unfinish
 ferry_status_t fy_station_enqueue(fy_station_t *station, const fy_itinerary_t *itinerary,
                                   ferry_comm_t *comm)
 {
-    bool unfinished;
+    bool unfinished = false;
     ferry_status_t status = follow_itinerary(itinerary, &unfinished);
     if (status == FERRY_OK)
         return status;

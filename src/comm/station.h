@@ -3,6 +3,8 @@
  * On the stream it is: set `arrived`; then for each step, park and serve the desk; then perhaps a
  * last park, until the operations that others finish have ended. The host decides at each park
  * what the kernel behind it will do, so a failure releases the stream with a plain store.
+ * The kernel of a send is needed only if the receiver does not copy. If the receiver answers before
+ * that kernel is launched, the first park serves as the last.
  * A private station is a single launch on the engine's own stream, with no park. */
 #ifndef FERRY_COMM_STATION_H
 #define FERRY_COMM_STATION_H
@@ -24,6 +26,8 @@ typedef struct {
     void *stream;
     fy_launch_t launch;
     fy_extent_t extent;
+    fy_cell_t *optional; /* if set, it says whether the kernel and the last park are still wanted */
+    bool answer_is_near; /* and that is worth waiting a moment for */
     unsigned steps;
     bool last_park;
     bool captured;

@@ -8,6 +8,7 @@
 #include "device/memory.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 enum {
     FY_SLAB_DESKS = 1024
@@ -32,6 +33,7 @@ typedef struct {
     uint32_t issued;      /* the highest value that anyone was told to write or wait for */
     const uint32_t *owed; /* the flag of a write that a stream has yet to make, or NULL */
     uint32_t owed_value;
+    _Atomic uint64_t option; /* the ticket of a kernel that may yet be left out, plus one */
 } fy_cell_t;
 
 typedef struct {
@@ -54,5 +56,23 @@ void fy_cell_level(fy_cell_t *cell);
 
 /* With `owed` set, the cell is not used again until that write has come. */
 void fy_cell_give(fy_cell_t *cell);
+
+/* The thread that would launch a kernel races one that may learn that it has nothing to do. Only
+ * the first to take the option gets true, even if the cell has passed to another user by then. */
+static inline void fy_cell_open_option(fy_cell_t *cell, uint32_t ticket)
+{
+    atomic_store_explicit(&cell->option, ticket + UINT64_C(1), memory_order_relaxed);
+}
+
+static inline bool fy_cell_option_is_open(fy_cell_t *cell, uint32_t ticket)
+{
+    return cell->option == ticket + UINT64_C(1);
+}
+
+static inline bool fy_cell_take_option(fy_cell_t *cell, uint32_t ticket)
+{
+    uint64_t open = ticket + UINT64_C(1);
+    return atomic_compare_exchange_strong(&cell->option, &open, 0);
+}
 
 #endif

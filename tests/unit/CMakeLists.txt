@@ -29,3 +29,12 @@ graph_suite(staged FERRY_ROUTE=staged UCX_TLS=tcp)
 inside_test(ferry-test-pools pools.c WRAP fy_memory_alloc fy_memory_alloc_for fy_memory_free)
 suite(cpu.pools PROGRAM ferry-test-pools CASES pools)
 suite(gpu.pools PROGRAM ferry-test-pools CASES pools)
+
+inside_test(ferry-test-launches launches.c)
+suite(cpu.launches PROGRAM ferry-test-launches LABELS sanitize CASES launches)
+suite(gpu.launches PROGRAM ferry-test-launches CASES launches)
+
+inside_test(ferry-test-porters porters.c WRAP fy_endpoint_open fy_endpoint_send)
+suite(cpu.porters PROGRAM ferry-test-porters LABELS sanitize CASES porters)
+suite(cpu.long_porters PROGRAM ferry-test-porters FULL CASES porters)
+suite(gpu.porters PROGRAM ferry-test-porters CASES porters)

@@ -43,7 +43,7 @@ ferry_status_t __wrap_fy_memory_free(void *base)
 
 static const char *const pools[] = {"staging", "stand_ins", NULL};
 
-TEST(a_burst_is_given_back, .ranks = {3}, .variants = pools, .flags = TEST_NO_COMM | TEST_FRESH)
+TEST(a_burst_is_given_back, .ranks = {3, 8}, .variants = pools, .flags = TEST_NO_COMM | TEST_FRESH)
 {
     ferry_memory_kind_t kind = job.variant ? FERRY_MEMORY_DEVICE : FERRY_MEMORY_PINNED;
     test_setenv("FERRY_POOL_IDLE", "200ms");

@@ -1,0 +1,110 @@
+/* A stream-ordered send launches its kernel only if the receiver has not said that it will copy. */
+#include "device/device.h"
+#include "pass.h"
+
+#include <signal.h>
+
+#define BYTES (100 * KIB)
+#define TAG 3
+
+static const fy_device_ops_t *real;
+static _Thread_local int parks, kernels;
+static _Thread_local int64_t stall_ms;
+
+/* The stall lets the receiver's answer in, however slow the host is. */
+static ferry_status_t count_signal(fy_device_t *device, void *stream, fy_mark_t set,
+                                   fy_mark_t await)
+{
+    ferry_status_t status = real->signal(device, stream, set, await);
+    parks += await.flag != NULL;
+    test_sleep_ms(stall_ms);
+    return status;
+}
+
+static ferry_status_t count_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                                  fy_extent_t extent)
+{
+    kernels++;
+    return real->serve(device, stream, launch, extent);
+}
+
+static void start_counting(void)
+{
+    static fy_device_ops_t counting;
+    fy_device_t *device;
+    OK(fy_device_get(job.device, &device));
+    if (!real) {
+        real = device->ops;
+        counting = *real;
+        counting.signal = count_signal;
+        counting.serve = count_serve;
+        device->ops = &counting;
+    }
+    job.comm = test_comm_create();
+    pass_some(0, 1);
+}
+
+static void send_stalling(buffer_t buffer, int64_t ms)
+{
+    parks = kernels = 0;
+    stall_ms = ms;
+    OK(ferry_enqueue_send(job.comm, buffer.data, buffer.bytes, 1, TAG, job.stream));
+    stall_ms = 0;
+}
+
+/* The receiver's stream is late, so a sender that went on too early would spoil the message. */
+static void receive_late(buffer_t buffer)
+{
+    poison(buffer, job.stream);
+    stream_delay(job.stream, 150);
+    OK(ferry_enqueue_recv(job.comm, buffer.data, buffer.bytes, 0, TAG, job.stream));
+    expect(buffer, buffer.bytes, payload(0, 0), job.stream);
+}
+
+static const char *const orders[] = {"send_first", "receive_first", NULL};
+
+TEST(the_kernel_is_left_out_after_an_early_answer, .ranks = {2}, .variants = orders,
+     .flags = TEST_NO_COMM | TEST_FRESH)
+{
+    bool receive_first = job.variant;
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, BYTES);
+    start_counting();
+    if (job.rank == 1 && receive_first)
+        receive_late(buffer);
+    test_barrier();
+    if (job.rank == 0) {
+        fill(buffer, payload(0, 0), job.stream);
+        send_stalling(buffer, receive_first ? 100 * job.slowdown : 0);
+        fill(buffer, payload(0, 1), job.stream);
+        EQUAL(kernels, receive_first ? 0 : 1);
+        EQUAL(parks, receive_first ? 1 : 2);
+    }
+    test_barrier();
+    if (job.rank == 1 && !receive_first)
+        receive_late(buffer);
+    settle();
+    OK(ferry_flush(job.comm));
+    pass_some(0, 1);
+}
+
+TEST(the_single_park_ends_when_the_receiver_dies, .ranks = {2}, .flags = TEST_NO_COMM | TEST_FRESH)
+{
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, BYTES);
+    start_counting();
+    if (job.rank == 1) {
+        stream_hold(job.stream);
+        OK(ferry_enqueue_recv(job.comm, buffer.data, buffer.bytes, 0, TAG, job.stream));
+        test_signal(0);
+        test_linger();
+    }
+    test_await(0, 1);
+    send_stalling(buffer, 100 * job.slowdown);
+    EQUAL(kernels, 0);
+    flag_t behind = stream_mark(job.stream);
+    test_sleep_ms(50);
+    CHECK(!reached(behind));
+    test_kill(1, SIGKILL);
+    await_mark(behind);
+    STATUS(ferry_comm_status(job.comm), FERRY_ERR_PEER);
+    test_comm_destroy();
+}
