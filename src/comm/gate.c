@@ -48,6 +48,8 @@ static void release(fy_gate_t *gate, bool reached)
         cell->owed_value = cell->issued;
         fy_cell_give(cell);
     }
+    if (gate->siding)
+        fy_siding_give(gate->siding);
     free(gate);
 }
 
@@ -63,12 +65,16 @@ static void on_flag(fy_watch_t *watch, bool reached)
             fy_region_remember(gate->engine, &op->plan);
         fy_op_set_ready(op);
     }
-    if (reached && !last)
-        fy_watch_add(&gate->engine->watches, watch,
-                     (fy_mark_t){.flag = &watch->cell->desk->arrived, .value = watch->value + 1},
-                     true);
-    else
+    if (!reached || last) {
         release(gate, reached);
+        return;
+    }
+    bool branches = gate->siding && watch->stream != gate->siding->stream;
+    if (branches)
+        watch->stream = gate->siding->stream;
+    fy_watch_add(&gate->engine->watches, watch,
+                 (fy_mark_t){.flag = &watch->cell->desk->arrived, .value = watch->value + 1},
+                 !branches);
 }
 
 ferry_status_t fy_gate_create(fy_engine_t *engine, fy_device_t *device, void *stream,
@@ -154,9 +160,15 @@ static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_mark_t mark)
     const fy_plan_t plan = gate->ops[0]->plan;
     fy_device_t *device = plan.memory.device;
     void *stream = gate->stream;
+    const fy_siding_t *siding = gate->siding;
     unsigned width = (unsigned)gate->engine->settings.copy_blocks;
     ferry_status_t status = FERRY_OK;
     for (size_t start = 0; status == FERRY_OK && start < plan.bytes;) {
+        if (start && siding && stream != siding->stream) {
+            status = fy_siding_branch(siding, device, stream);
+            stream = siding->stream;
+            continue;
+        }
         fy_job_t job = job_for(&plan, start, chunk_end(plan.bytes, start));
         start += job.bytes;
         mark.value++;

@@ -12,8 +12,9 @@ typedef struct fy_gate {
     fy_engine_t *engine;
     fy_stop_t *stop; /* set in a replay */
     void *stream;
-    uint32_t base;  /* the flag counts up from here */
-    unsigned marks; /* one, or one for each chunk of a large staged send */
+    fy_siding_t *siding; /* if set, it takes the chunks after the first */
+    uint32_t base;       /* the flag counts up from here */
+    unsigned marks;      /* one, or one for each chunk of a large staged send */
     size_t count;
     fy_op_t *ops[];
 } fy_gate_t;

@@ -140,6 +140,7 @@ static ferry_status_t open_port(fy_engine_t *engine, fy_device_t *device)
         .device = device,
         .checkup.run = check_device,
     };
+    fy_sidings_init(&port->sidings);
     status = device->ops->stream_create(device, true, &port->stream);
     if (status != FERRY_OK) {
         free(port);
@@ -174,6 +175,8 @@ void fy_helper_stop(fy_engine_t *engine)
         fy_unlock(engine);
         pthread_join(helper->thread, NULL);
     }
-    for (fy_port_t *port = helper->ports; port; port = port->next)
+    for (fy_port_t *port = helper->ports; port; port = port->next) {
         port->device->ops->stream_destroy(port->device, port->stream);
+        fy_sidings_close(&port->sidings, port->device);
+    }
 }

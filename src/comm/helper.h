@@ -3,6 +3,7 @@
 #ifndef FERRY_COMM_HELPER_H
 #define FERRY_COMM_HELPER_H
 
+#include "comm/siding.h"
 #include "comm/types.h"
 #include "device/device.h"
 
@@ -18,6 +19,7 @@ typedef struct fy_port {
     fy_engine_t *engine;
     fy_device_t *device;
     void *stream; /* for copies that belong to no stream of the user's; it never parks */
+    fy_sidings_t sidings;
     fy_errand_t checkup;
     bool in_checkup;
 } fy_port_t;

@@ -8,6 +8,9 @@
 #include "comm/start.h"
 #include "comm/wait.h"
 
+/* Staging this much would hold the stream for about 75 microseconds. */
+#define SIDING_FROM ((size_t)4 << 20)
+
 /* Everything is reserved first and started under one lock. The stream gets its work last, because
  * a launch may block until the peer has seen the envelope. */
 typedef struct {
@@ -39,7 +42,14 @@ static gating_t gating_of(const post_t *post, const fy_plan_t *plan)
     return post->on.device && !post->fused && plan->peer != FERRY_NO_PEER ? SHARED_GATE : NO_GATE;
 }
 
-static ferry_status_t reserve_gate(post_t *post, const fy_plan_t *plan)
+/* Managed memory may be attached to the post's stream alone. */
+static bool wants_siding(const post_t *post, const fy_plan_t *plan, fy_form_t form)
+{
+    return form == FY_POST_ONLY && post->on.device && !post->graph && fy_gate_is_chunked(plan) &&
+           plan->bytes >= SIDING_FROM && !plan->memory.managed;
+}
+
+static ferry_status_t reserve_gate(post_t *post, const fy_plan_t *plan, fy_form_t form)
 {
     fy_engine_t *engine = post->comm->engine;
     gating_t gating = gating_of(post, plan);
@@ -49,9 +59,12 @@ static ferry_status_t reserve_gate(post_t *post, const fy_plan_t *plan)
         return FERRY_OK;
     void *stream = post->on.device ? post->on.handle : plan->port->stream;
     ferry_status_t status = fy_gate_create(engine, plan->memory.device, stream, 1, post->end);
-    if (status == FERRY_OK)
-        post->end = &(*post->end)->next;
-    return status;
+    if (status != FERRY_OK)
+        return status;
+    if (wants_siding(post, plan, form))
+        (*post->end)->siding = fy_siding_take(&plan->port->sidings, &post->on);
+    post->end = &(*post->end)->next;
+    return FERRY_OK;
 }
 
 static ferry_status_t prepare_stream(post_t *post, fy_form_t form)
@@ -87,7 +100,7 @@ static ferry_status_t reserve(post_t *post, fy_form_t form)
     for (size_t i = 0; status == FERRY_OK && i < post->count; i++) {
         status = fy_plan_route(post->comm, &post->plans[i], &post->on, post->fused);
         if (status == FERRY_OK)
-            status = reserve_gate(post, &post->plans[i]);
+            status = reserve_gate(post, &post->plans[i], form);
     }
     if (status == FERRY_OK && post->fused)
         status = fy_station_create(post->comm->engine, &post->on, 1, &post->station);
@@ -232,6 +245,8 @@ static ferry_status_t enqueue_gate(post_t *post, fy_gate_t *gate, ferry_status_t
     /* Some of its copies may be on the stream. */
     fy_device_t *device = gate->watch.cell->device;
     device->ops->synchronize(device, gate->stream);
+    if (gate->siding)
+        device->ops->synchronize(device, gate->siding->stream);
     fy_lock(engine);
     fy_gate_discard(gate);
     fy_unlock(engine);

@@ -1,4 +1,5 @@
-/* A stream-ordered send launches its kernel only if the receiver has not said that it will copy. */
+/* What a send puts on its stream, and what it keeps off it. */
+#include "comm/siding.h"
 #include "device/device.h"
 #include "pass.h"
 
@@ -10,6 +11,8 @@
 static const fy_device_ops_t *real;
 static _Thread_local int parks, kernels;
 static _Thread_local int64_t stall_ms;
+static _Thread_local void *posting_on;
+static _Thread_local size_t copied_in_line;
 
 /* The stall lets the receiver's answer in, however slow the host is. */
 static ferry_status_t count_signal(fy_device_t *device, void *stream, fy_mark_t set,
@@ -28,6 +31,13 @@ static ferry_status_t count_serve(fy_device_t *device, void *stream, const fy_la
     return real->serve(device, stream, launch, extent);
 }
 
+static ferry_status_t count_copy(fy_device_t *device, void *stream, void *to, const void *from,
+                                 size_t bytes)
+{
+    copied_in_line += stream == posting_on ? bytes : 0;
+    return real->copy(device, stream, to, from, bytes);
+}
+
 static void start_counting(void)
 {
     static fy_device_ops_t counting;
@@ -38,6 +48,7 @@ static void start_counting(void)
         counting = *real;
         counting.signal = count_signal;
         counting.serve = count_serve;
+        counting.copy = count_copy;
         device->ops = &counting;
     }
     job.comm = test_comm_create();
@@ -107,4 +118,46 @@ TEST(the_single_park_ends_when_the_receiver_dies, .ranks = {2}, .flags = TEST_NO
     await_mark(behind);
     STATUS(ferry_comm_status(job.comm), FERRY_ERR_PEER);
     test_comm_destroy();
+}
+
+/* The streams are held until all have posted, so the last finds every siding in use. */
+TEST(a_long_send_is_staged_beside_its_stream, .ranks = {2},
+     .flags = TEST_NO_COMM | TEST_FRESH | TEST_CUDA, .env = "FERRY_ROUTE=staged")
+{
+    enum {
+        STREAMS = FY_SIDINGS + 1
+    };
+    buffer_t buffers = buffer_array(MEMORY_DEVICE, 6 * MIB + 1, STREAMS);
+    ferry_stream_t streams[STREAMS];
+    flag_t holds[STREAMS];
+    ferry_request_t requests[STREAMS];
+    for (int i = 0; i < STREAMS; i++)
+        streams[i] = stream_new();
+    start_counting();
+    for (int round = 0; round < 3 && job.rank == 0; round++) {
+        for (int i = 0; i < STREAMS; i++) {
+            buffer_t buffer = buffer_at(buffers, i);
+            ferry_stream_t stream = streams[(i + round) % STREAMS];
+            holds[i] = stream_hold(stream);
+            fill(buffer, payload(round, i), stream);
+            posting_on = stream.handle;
+            copied_in_line = 0;
+            OK(ferry_isend(job.comm, buffer.data, buffer.bytes, 1, i, stream, &requests[i]));
+            EQUAL(copied_in_line, i < FY_SIDINGS ? 256 * KIB : buffer.bytes);
+        }
+        for (int i = 0; i < STREAMS; i++)
+            stream_release(holds[i]);
+        for (int i = 0; i < STREAMS; i++) {
+            OK(ferry_enqueue_wait(job.comm, &requests[i], 1, job.stream));
+            poison(buffer_at(buffers, i), job.stream);
+        }
+        wait_all_ok(requests, STREAMS);
+        settle();
+    }
+    for (int message = 0; message < 3 * STREAMS && job.rank == 1; message++) {
+        poison(buffers, job.stream);
+        wait_ok(post_recv(buffers, 0, message % STREAMS));
+        expect(buffers, buffers.bytes, payload(message / STREAMS, message % STREAMS), job.stream);
+    }
+    settle();
 }
