@@ -244,6 +244,13 @@ static void launch_privately(fy_errand_t *errand)
     fy_watch_abandon(&station->watch);
 }
 
+/* Kernels that compute all but stop while many reads of host memory are under way. A quarter of the
+ * blocks still keeps ahead of a network. */
+static void keep_in_background(fy_extent_t *extent)
+{
+    extent->width = (extent->width + 3) / 4;
+}
+
 void fy_station_launch(fy_op_t *op, fy_cell_t *cell)
 {
     fy_job_t job;
@@ -260,6 +267,8 @@ void fy_station_launch(fy_op_t *op, fy_cell_t *cell)
     op->copy.launches++;
     if (fy_ipc_verify(op) && fy_copy_next(op, false, &job)) {
         widen(station, job.bytes, op->copy.local);
+        if (op->plan.staged && !op->by_ipc && !op->host_waited)
+            keep_in_background(&station->itinerary.extent);
         fy_seat_grant(seat, &job, fy_station_ticket(station, 0));
     }
     fy_errand_add(op->engine, &station->errand);
