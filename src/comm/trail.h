@@ -43,7 +43,7 @@ struct fy_trail {
 
 /* The receiver's part: it offers its porters, once, and takes what arrives through them. */
 void fy_trails_offer(fy_link_t *link);
-void fy_trail_receive(void *engine, const fy_arrival_t *arrival);
+void fy_trail_receive(void *context /* the engine */, const fy_arrival_t *arrival);
 void fy_trail_expect_no_knock(fy_link_t *link, const fy_frame_t *frame);
 
 /* The sender's part: FY_PORTER and FY_ADMIT. */
