@@ -189,6 +189,9 @@ class Routes(HostsCase):
         self.assertEqual([report["local_rank"] for report in reports], list("0101"))
         self.assertEqual([report["device"] for report in reports], ["staged", "ipc"] * 2)
 
+    def test_tcp_threads_take_the_same_interface(self) -> None:
+        self.assert_job(self.job(self.make_hosts(3), "ring 32", FERRY_TCP_THREADS=2), 3)
+
     def test_the_users_choice_of_devices_wins(self) -> None:
         hosts = self.make_hosts(2)
         self.assert_job(self.job(hosts, UCX_NET_DEVICES="net0"), 2)
@@ -224,6 +227,9 @@ class Faults(HostsCase):
     def test_cut_under_device_buffers(self) -> None:
         self.cut_in_mid_transfer(True, 10, FERRY_PEER_TIMEOUT=2)
 
+    def test_cut_under_tcp_threads(self) -> None:
+        self.cut_in_mid_transfer(False, 10, FERRY_PEER_TIMEOUT=2, FERRY_TCP_THREADS=2)
+
 
 @sandbox.needs_namespaces
 class Patience(HostsCase):
@@ -248,7 +254,9 @@ class Patience(HostsCase):
         for host in hosts:
             host.shell("tc qdisc add dev net0 root tbf rate 40mbit burst 64k latency 50ms")
         # Each message of 32 MiB fills the link for over three times the limit.
-        self.assert_job(self.job(hosts, "ring 32", FERRY_PEER_TIMEOUT=2), 2)
+        for threads in (0, 2):
+            job = self.job(hosts, "ring 32", FERRY_PEER_TIMEOUT=2, FERRY_TCP_THREADS=threads)
+            self.assert_job(job, 2)
 
 
 @sandbox.needs_namespaces
