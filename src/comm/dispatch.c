@@ -148,6 +148,8 @@ void fy_dispatch(fy_link_t *link, const fy_frame_t *frame, const void *payload)
         break;
     case FY_PORTER:
         fy_trail_add(link, frame, payload);
+        if (frame->flags & FY_FRAME_MUTUAL)
+            fy_trails_offer(link, false);
         break;
     case FY_DECLINE:
         fy_trail_expect_no_knock(link, frame);

@@ -47,14 +47,15 @@ typedef enum {
 } fy_frame_type_t;
 
 enum {
-    FY_FRAME_READY = 1,    /* FY_ENVELOPE: no FY_READY will follow */
-    FY_FRAME_SEALED = 2,   /* FY_PIECE: no FY_SEAL will follow */
-    FY_FRAME_UNMAPPED = 4, /* FY_ASK: the sender cannot map the place, so ask for pieces */
-    FY_FRAME_GPU = 8,      /* FY_CLEAR: the pieces land in GPU memory, which only UCX may write */
-    FY_FRAME_BELL = 16,    /* FY_PULL, FY_READY: context, offset and bytes name a bell */
-    FY_FRAME_SLEEPER = 32, /* a thread sleeps on that bell */
-    FY_FRAME_MAP = 64,     /* FY_EXPORT: map it now */
-    FY_FRAME_PREPAID = 128 /* FY_ENVELOPE: FY_PAYLOAD will follow unasked, against credit */
+    FY_FRAME_READY = 1,     /* FY_ENVELOPE: no FY_READY will follow */
+    FY_FRAME_SEALED = 2,    /* FY_PIECE: no FY_SEAL will follow */
+    FY_FRAME_UNMAPPED = 4,  /* FY_ASK: the sender cannot map the place, so ask for pieces */
+    FY_FRAME_GPU = 8,       /* FY_CLEAR: the pieces land in GPU memory, which only UCX may write */
+    FY_FRAME_BELL = 16,     /* FY_PULL, FY_READY: context, offset and bytes name a bell */
+    FY_FRAME_SLEEPER = 32,  /* a thread sleeps on that bell */
+    FY_FRAME_MAP = 64,      /* FY_EXPORT: map it now */
+    FY_FRAME_PREPAID = 128, /* FY_ENVELOPE: FY_PAYLOAD will follow unasked, against credit */
+    FY_FRAME_MUTUAL = 256   /* FY_PORTER: offer yours in return */
 };
 
 typedef struct {

@@ -8,13 +8,19 @@
 #include <string.h>
 
 enum {
+    SHORTEST_MESSAGE = 256 << 10,
     MOST_PEERS = 16, /* each way, since a peer takes descriptors of every porter */
     REPRIEVE_TICKS = 3
 };
 
+bool fy_trails_suit(const fy_link_t *link, size_t bytes)
+{
+    return bytes >= SHORTEST_MESSAGE && link->medium == FY_MEDIUM_TCP;
+}
+
 /* ---- Receiving ---- */
 
-void fy_trails_offer(fy_link_t *link)
+void fy_trails_offer(fy_link_t *link, bool mutual)
 {
     fy_porters_t *porters = &link->engine->porters;
     if (link->porters_offered || porters->senders == MOST_PEERS)
@@ -22,11 +28,12 @@ void fy_trails_offer(fy_link_t *link)
     link->porters_offered = true;
     porters->senders++;
     for (unsigned i = 0; i < porters->count; i++) {
+        fy_frame_t frame = {.type = FY_PORTER, .flags = mutual ? FY_FRAME_MUTUAL : 0, .id = i};
         size_t bytes;
         const void *address = fy_worker_address(porters->each[i].worker, &bytes);
+        frame.bytes = bytes;
         link->knocks_due |= 1U << i;
-        fy_link_send(link, &(fy_frame_t){.type = FY_PORTER, .id = i, .bytes = bytes}, address,
-                     bytes, 0);
+        fy_link_send(link, &frame, address, bytes, 0);
     }
 }
 

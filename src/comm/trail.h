@@ -41,8 +41,11 @@ struct fy_trail {
     char address[];
 };
 
+/* Whether a message of that length is worth sharing out. The link must be open. */
+bool fy_trails_suit(const fy_link_t *link, size_t bytes);
+
 /* The receiver's part: it offers its porters, once, and takes what arrives through them. */
-void fy_trails_offer(fy_link_t *link);
+void fy_trails_offer(fy_link_t *link, bool mutual);
 void fy_trail_receive(void *context /* the engine */, const fy_arrival_t *arrival);
 void fy_trail_expect_no_knock(fy_link_t *link, const fy_frame_t *frame);
 

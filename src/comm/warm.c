@@ -1,6 +1,7 @@
 /* Pays in advance for what would make a first message slow. */
 #include "comm/comm.h"
 #include "comm/share.h"
+#include "comm/trail.h"
 #include "comm/wait.h"
 
 typedef struct {
@@ -95,6 +96,35 @@ static ferry_status_t rehearse(ferry_comm_t *comm, const void *buffer, size_t by
     return status;
 }
 
+static bool trails_are_made(void *argument)
+{
+    const greeting_t *greeting = argument;
+    for (size_t i = 0; i < greeting->count; i++) {
+        int peer = greeting->peers[i];
+        const fy_link_t *link = peer >= 0 ? greeting->comm->members[peer].link : NULL;
+        if (link && !link->cut && fy_trails_connecting(link))
+            return false;
+    }
+    return true;
+}
+
+/* The peers' own offers come ahead of their answers. A trail that cannot connect is no error. */
+static ferry_status_t make_trails(greeting_t *greeting, size_t bytes)
+{
+    fy_engine_t *engine = greeting->comm->engine;
+    for (size_t i = 0; i < greeting->count; i++) {
+        int peer = greeting->peers[i];
+        fy_link_t *link = peer >= 0 ? greeting->comm->members[peer].link : NULL;
+        if (link && fy_trails_suit(link, bytes))
+            fy_trails_offer(link, true);
+    }
+    greeting->answered = 0;
+    ferry_status_t status = greet(greeting);
+    if (status == FERRY_OK)
+        fy_progress_until(engine, trails_are_made, greeting, fy_now() + FY_SECOND);
+    return status;
+}
+
 ferry_status_t ferry_register(ferry_comm_t *comm, const void *buffer, size_t bytes,
                               const int *peers, size_t count)
 {
@@ -105,5 +135,8 @@ ferry_status_t ferry_register(ferry_comm_t *comm, const void *buffer, size_t byt
     if (status != FERRY_OK)
         return status;
     fy_call_enter(comm, __func__);
-    return fy_call_leave(comm, greet(&greeting));
+    status = greet(&greeting);
+    if (status == FERRY_OK && comm->engine->porters.count)
+        status = make_trails(&greeting, bytes);
+    return fy_call_leave(comm, status);
 }

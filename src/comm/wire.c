@@ -116,11 +116,6 @@ static void follow_piece(fy_piece_t *piece, fy_outcome_t outcome)
     fy_parcel_follow(&piece->parcel, outcome);
 }
 
-static bool is_for_porters(const fy_op_t *op)
-{
-    return op->length >= TCP_PIECE && op->link->medium == FY_MEDIUM_TCP;
-}
-
 /* ---- Sending ---- */
 
 static bool copy_to_self(fy_op_t *op, const char *source, size_t bytes)
@@ -207,7 +202,7 @@ static size_t piece_size(fy_op_t *op, unsigned *flags)
         return FY_RING_PIECE;
     if (op->length <= SEGMENT_PIECE || op->link->medium == FY_MEDIUM_SHARED_MEMORY)
         return SEGMENT_PIECE;
-    if (is_for_porters(op) && fy_trail_choose(op->link))
+    if (fy_trails_suit(op->link, op->length) && fy_trail_choose(op->link))
         return FY_MIN(FY_MAX(op->length / WINDOW / LEAST_SHARE, 1) * LEAST_SHARE, TCP_PIECE);
     if (op->link->medium == FY_MEDIUM_TCP)
         return TCP_PIECE;
@@ -220,7 +215,7 @@ static void send_pieces(fy_op_t *op, const char *source, size_t available)
     unsigned flags;
     size_t most = piece_size(op, &flags);
     size_t turn_end = op->wire.moved + TURN_BYTES;
-    bool by_porters = flags == FY_SEND_EAGER && is_for_porters(op);
+    bool by_porters = flags == FY_SEND_EAGER && fy_trails_suit(op->link, op->length);
     unsigned window = FY_MAX(WINDOW, by_porters ? 2 * op->engine->porters.count : 0);
     while (op->wire.moved < available && op->wire.in_flight < window) {
         if (op->link->status != FERRY_OK)
@@ -352,8 +347,8 @@ static void clear(fy_op_t *op)
             .id = message->id,
         };
         fy_link_send(op->link, &frame, NULL, 0, 0);
-        if (is_for_porters(op) && !memory_flags(op))
-            fy_trails_offer(op->link);
+        if (fy_trails_suit(op->link, op->length) && !memory_flags(op))
+            fy_trails_offer(op->link, false);
         return;
     }
     if (op->length)

@@ -112,6 +112,18 @@ TEST(every_porter_carries_a_share, .ranks = {2}, .variants = memories, .env = OV
     EQUAL(carried, 0);
 }
 
+static const char *const sides[] = {"sender", "receiver", NULL};
+
+TEST(either_side_connects_them_in_advance, .ranks = {2}, .variants = sides, .env = OVER_TCP)
+{
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, BYTES);
+    begin(NO_FAULT);
+    if (job.rank == job.variant)
+        OK(ferry_register(job.comm, buffer.data, buffer.bytes, &job.next, 1));
+    pass_long(0, MEMORY_DEVICE, BYTES);
+    EQUAL(carried, job.rank ? 0 : BYTES);
+}
+
 TEST(a_pair_uses_the_smaller_number, .ranks = {2}, .flags = TEST_NO_COMM, .env = OVER_TCP)
 {
     for (int more = 0; more < 2; more++) {
