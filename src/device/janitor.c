@@ -12,6 +12,7 @@ static struct {
     size_t backlog;
     pthread_t thread;
     bool working, joinable;
+    bool relies_on_no_parks; /* the chore in hand began while there were none */
 } janitor = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
     .chores = {&janitor.chores, &janitor.chores},
@@ -21,7 +22,8 @@ static void *work(void *unused)
 {
     pthread_mutex_lock(&janitor.lock);
     while (!fy_list_empty(&janitor.chores)) {
-        bool may = !fy_parks || janitor.backlog > BACKLOG_LIMIT;
+        janitor.relies_on_no_parks = !fy_parks;
+        bool may = janitor.relies_on_no_parks || janitor.backlog > BACKLOG_LIMIT;
         fy_list_t *node = may ? fy_list_pop(&janitor.chores) : NULL;
         pthread_mutex_unlock(&janitor.lock);
         if (node) {
@@ -31,6 +33,7 @@ static void *work(void *unused)
             fy_sleep(10 * FY_MS);
         }
         pthread_mutex_lock(&janitor.lock);
+        janitor.relies_on_no_parks = false;
     }
     janitor.backlog = 0;
     janitor.working = false;
@@ -61,6 +64,19 @@ void fy_janitor_add(fy_chore_t *chore, size_t bytes)
     fy_list_append(&janitor.chores, &chore->node);
     janitor.backlog += bytes;
     summon();
+    pthread_mutex_unlock(&janitor.lock);
+}
+
+/* One that takes longer is inside CUDA's wait for the device, which a later park is not part of. */
+void fy_janitor_let_pass(void)
+{
+    int64_t deadline = fy_now() + FY_SECOND;
+    pthread_mutex_lock(&janitor.lock);
+    while (janitor.relies_on_no_parks && fy_now() < deadline) {
+        pthread_mutex_unlock(&janitor.lock);
+        fy_sleep(100 * FY_US);
+        pthread_mutex_lock(&janitor.lock);
+    }
     pthread_mutex_unlock(&janitor.lock);
 }
 

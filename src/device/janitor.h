@@ -22,6 +22,10 @@ extern atomic_int fy_parks;
 /* `bytes` is what the chore will give back. */
 void fy_janitor_add(fy_chore_t *chore, size_t bytes);
 
+/* Call it between counting a park and enqueuing it, if the caller's later CUDA calls may be needed
+ * to end that park. It waits for a chore that began before the park was counted. */
+void fy_janitor_let_pass(void);
+
 /* Waits up to `limit` for the janitor to finish, unless a park holds it up. */
 void fy_janitor_wait(int64_t limit);
 

@@ -294,8 +294,10 @@ static ferry_status_t park(fy_moment_t *moment, const fy_stream_t *on)
         fy_list_append(&moment->parks, &cell->node);
     }
     pthread_mutex_unlock(&lock);
-    if (pending)
+    if (pending) {
+        fy_janitor_let_pass();
         return on->device->ops->signal(on->device, on->handle, (fy_mark_t){0}, await);
+    }
     fy_flag_cell_give(cell);
     return fy_moment_poll(moment);
 }

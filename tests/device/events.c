@@ -150,3 +150,26 @@ TEST(an_interprocess_event_has_a_limit_of_pending_records, ALONE_AND(TEST_CPU))
     }
     OK(ferry_event_destroy(event));
 }
+
+static atomic_bool chore_began, chore_ended;
+
+static void slow_chore(fy_chore_t *chore)
+{
+    (void)chore;
+    chore_began = true;
+    test_sleep_ms(100);
+    chore_ended = true;
+}
+
+/* A free that met the park would hold CUDA, and with it the thread that is to finish the event. */
+TEST(a_park_does_not_overtake_a_free_that_has_begun, ALONE)
+{
+    static fy_chore_t chore = {.run = slow_chore};
+    fy_janitor_add(&chore, 0);
+    while (!chore_began)
+        test_sleep_us(100);
+    ferry_event_t gate = gate_close(job.stream);
+    CHECK(chore_ended);
+    gate_open(gate);
+    OK(ferry_stream_synchronize(job.stream));
+}
