@@ -91,14 +91,27 @@ static size_t arena_bytes(const memory_t *memory, bool host_only)
     return most;
 }
 
+/* Kinds of memory on one device are compared on the same stream. Where ranks share a GPU, a hop can
+ * take twice as long on one stream as on another. */
+static void use_device(device_t *device)
+{
+    static device_t *current;
+    if (device == current)
+        return;
+    if (current && current->close)
+        current->close(current);
+    current = device;
+    if (device && device->open)
+        device->open(device);
+}
+
 static void run_on(const memory_t *memory, bool host_only)
 {
     device_t *device = memory->device;
     arena_t arena = {.memory = memory, .bytes = arena_bytes(memory, host_only)};
     if (arena.bytes == 0)
         return;
-    if (device->open)
-        device->open(device);
+    use_device(device);
     arena.base = memory->allocate(arena.bytes);
 
     for (size_t i = 0; i < options.workloads.count; i++)
@@ -109,8 +122,6 @@ static void run_on(const memory_t *memory, bool host_only)
     if (arena.mirror)
         device->free_pinned(arena.mirror, arena.bytes);
     memory->free(arena.base, arena.bytes);
-    if (device->close)
-        device->close(device);
 }
 
 static bool asks_for_gpu(void)
@@ -152,6 +163,7 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < options.memories.count; i++)
         run_on(memories[options.memories.items[i]], false);
     run_on(&host_memory, true);
+    use_device(NULL);
 
     report_stop();
     libraries_close();
