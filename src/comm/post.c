@@ -293,6 +293,8 @@ static ferry_status_t run(post_t *post, fy_form_t form, ferry_request_t *request
     uint64_t id = op ? op->id : 0;
     bool host_waits = form != FY_POST_ONLY && !post->fused;
     fy_progress_settle(engine);
+    if (enqueues && !host_waits)
+        fy_progress_stand_in(engine);
     if (post->fused)
         status = fy_comm_check(post->comm);
     if (!host_waits)

@@ -94,6 +94,7 @@ static void ring(fy_progress_t *progress)
     if (progress->state == FY_THREAD_AWAKE)
         return;
     progress->state = FY_THREAD_AWAKE;
+    progress->waking = true;
     eventfd_write(progress->doorbell, 1);
 }
 
@@ -109,6 +110,12 @@ void fy_progress_hand_over(fy_engine_t *engine)
                (engine->unarmed || (engine->board && !engine->board->asleep))) {
         ring(progress);
     }
+}
+
+void fy_progress_stand_in(fy_engine_t *engine)
+{
+    if (engine->progress.waking)
+        step(engine, SWEEP_WHILE_POLLING);
 }
 
 void fy_progress_notify(fy_engine_t *engine)
@@ -183,6 +190,7 @@ static void doze(fy_engine_t *engine, int descriptor, int64_t span)
         eventfd_read(progress->doorbell, &rings);
     fy_lock(engine);
     progress->state = FY_THREAD_AWAKE;
+    progress->waking = false;
 }
 
 /* Arming fails for as long as sends are queued for a peer that has stopped. */

@@ -21,6 +21,7 @@ typedef struct {
     int drivers;  /* callers that poll */
     int sleepers; /* callers that wait for `changed` */
     bool running, alive, started, stop;
+    bool waking;  /* the thread has been rung for, and has yet to run */
     bool called;  /* a caller has polled since the thread last looked */
     bool stirred; /* there is new work for the thread */
 } fy_progress_t;
@@ -43,6 +44,10 @@ bool fy_progress_until(fy_engine_t *engine, bool (*done)(void *argument), void *
 
 /* For a caller that is about to leave: wakes the thread if work remains that cannot wait. */
 void fy_progress_hand_over(fy_engine_t *engine);
+
+/* For a caller that is about to enqueue: polls once if the thread is still waking up, which can
+ * take as long as ten hops. */
+void fy_progress_stand_in(fy_engine_t *engine);
 
 /* Something has happened that a caller may be waiting for. */
 void fy_progress_notify(fy_engine_t *engine);
