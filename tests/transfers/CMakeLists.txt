@@ -90,8 +90,10 @@ foreach(ipc no-map off)
 endforeach()
 suite(cpu.communicators CASES split diagnosis teardown threads model)
 suite(cpu.communicators_one_queue ENV ${one_queue} CASES teardown.destroy teardown.abort threads model)
-suite(cpu.communicators_staged_tcp ENV ${staged} ${tcp_threads}
-  CASES diagnosis.peer_info teardown.buffered teardown.destroy teardown.abort threads model)
+foreach(connections tcp tcp_threads)
+  suite(cpu.communicators_staged_${connections} ENV ${staged} ${${connections}}
+    CASES diagnosis.peer_info teardown.buffered teardown.destroy teardown.abort threads model)
+endforeach()
 suite(cpu.faults CASES faults deadlines !faults.a_sender_stopped)
 suite(cpu.faults_shared_queue CASES faults.a_sender_stopped)
 suite(cpu.faults_one_queue ENV ${one_queue} CASES ${faults})
