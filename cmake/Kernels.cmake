@@ -17,7 +17,7 @@ add_custom_command(
   OUTPUT ${FERRY_KERNEL_IMAGE}
   COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -O3 -std=c++17 ${kernel_flags} -I ${source}
           ${source}/cuda/kernels.cu -o ${FERRY_KERNEL_IMAGE}
-  DEPENDS ${source}/cuda/kernels.cu ${source}/cuda/kernels.h ${source}/device/desk.h ${source}/device/layout.h
+  DEPENDS ${source}/cuda/kernels.cu ${source}/cuda/kernels.h ${source}/device/mailbox.h ${source}/device/layout.h
   COMMENT "Building the CUDA kernels")
 add_custom_command(
   OUTPUT ${FERRY_REDUCE_IMAGE}

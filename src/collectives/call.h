@@ -96,7 +96,7 @@ void fy_local_pick(fy_call_t *call, char *to, const char *from, size_t bytes, in
                    size_t stride);
 void fy_local_copy(fy_call_t *call, char *to, const char *from, size_t bytes);
 
-/* See fy_fold_t. */
+/* See fy_reduce_desc_t. */
 void fy_local_fold(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
                    size_t bytes);
 

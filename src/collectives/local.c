@@ -89,22 +89,22 @@ void fy_local_pick(fy_call_t *call, char *to, const char *from, size_t bytes, in
                    size_t stride)
 {
     fy_device_t *device = call->local.device;
-    fy_job_t jobs[FY_DESK_JOBS];
+    fy_copy_desc_t jobs[FY_MAILBOX_DESCS];
     unsigned listed = 0;
     if (!bytes || !count || to == from)
         return;
     for (int i = 0; call->status == FERRY_OK && i < count; i++) {
-        fy_job_t job = {
+        fy_copy_desc_t job = {
             .to = to + (size_t)i * bytes, .from = from + (size_t)i * stride, .bytes = bytes};
         if (!device) {
             memcpy(job.to, job.from, bytes);
             continue;
         }
         jobs[listed++] = job;
-        if (listed < FY_DESK_JOBS && i + 1 < count)
+        if (listed < FY_MAILBOX_DESCS && i + 1 < count)
             continue;
         call->status = device->ops->run(device, call->local.handle, jobs, listed,
-                                        (fy_extent_t){.largest = bytes}, (fy_mark_t){0});
+                                        (fy_grid_hint_t){.largest = bytes}, (fy_flag_value_t){0});
         listed = 0;
     }
     settle(call);
@@ -118,7 +118,7 @@ void fy_local_copy(fy_call_t *call, char *to, const char *from, size_t bytes)
 void fy_local_fold(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
                    size_t bytes)
 {
-    fy_fold_t fold = {
+    fy_reduce_desc_t fold = {
         .to = to,
         .own = own,
         .others = others,

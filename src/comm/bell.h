@@ -18,14 +18,14 @@ typedef struct {
     bool wake;
 } fy_bell_t;
 
-/* A peer's desks, mapped here. */
+/* A peer's mailboxes, mapped here. */
 typedef struct {
     int segment;
-    fy_desk_t *desks;
+    fy_mailbox_t *mailboxes;
 } fy_tower_t;
 
-/* Adds to a frame the bell for raising that cell's `go` from `level`, if peers can map it. */
-void fy_bell_attach(fy_frame_t *frame, const fy_cell_t *cell, uint32_t level);
+/* Adds to a frame the bell for raising that slot's `go` from `level`, if peers can map it. */
+void fy_bell_attach(fy_frame_t *frame, const fy_slot_t *slot, uint32_t level);
 
 /* The bell in a frame. It is valid until the link is closed. */
 fy_bell_t fy_bell_take(fy_link_t *link, const fy_frame_t *frame);

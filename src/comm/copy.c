@@ -30,10 +30,10 @@ fy_copy_t fy_copy_open(const fy_op_t *op, char *to, const char *from, size_t ava
     };
 }
 
-fy_job_t fy_copy_job(const fy_op_t *op, size_t bytes)
+fy_copy_desc_t fy_copy_job(const fy_op_t *op, size_t bytes)
 {
     const fy_copy_t *copy = &op->copy;
-    return (fy_job_t){
+    return (fy_copy_desc_t){
         .to = copy->to + (copy->scattered & FY_TO_LAYOUT ? 0 : copy->done),
         .from = copy->from + (copy->scattered & FY_FROM_LAYOUT ? 0 : copy->done),
         .bytes = bytes,
@@ -44,7 +44,7 @@ fy_job_t fy_copy_job(const fy_op_t *op, size_t bytes)
     };
 }
 
-bool fy_copy_next(const fy_op_t *op, bool rest, fy_job_t *job)
+bool fy_copy_next(const fy_op_t *op, bool rest, fy_copy_desc_t *job)
 {
     const fy_copy_t *copy = &op->copy;
     size_t bytes = copy->available - copy->done;
@@ -69,7 +69,7 @@ bool fy_copy_recall(fy_op_t *op)
                        fy_station_withdraw(runner));
 }
 
-/* Allocates what the progress thread may not: staging, or else more desks. */
+/* Allocates what the progress thread may not: staging, or else more mailboxes. */
 static void provide(fy_errand_t *errand)
 {
     fy_op_t *op = FY_OWNER(errand, fy_op_t, provision);
@@ -77,14 +77,14 @@ static void provide(fy_errand_t *errand)
     fy_device_t *device = op->plan.memory.device;
     bool for_staging = !op->copy.from;
     fy_block_t *block = NULL;
-    fy_cell_t *cell = NULL;
+    fy_slot_t *slot = NULL;
 
     fy_unlock(engine);
     ferry_status_t status = for_staging ? fy_pool_take(&device->staging, op->length, &block)
-                                        : fy_cell_take(device, FY_CELL_DESK, &cell);
+                                        : fy_slot_take(device, FY_SLOT_MAILBOX, &slot);
     fy_lock(engine);
-    if (cell)
-        fy_cell_give(cell);
+    if (slot)
+        fy_slot_give(slot);
     if (block) {
         fy_plan_adopt(engine, block);
         op->plan.staging = block;
@@ -119,7 +119,7 @@ bool fy_copy_get_staging(fy_op_t *op)
 void fy_copy_advance(fy_op_t *op)
 {
     fy_copy_t *copy = &op->copy;
-    fy_job_t job;
+    fy_copy_desc_t job;
     fy_copy_offer(op);
     if (op->status != FERRY_PENDING || copy->runner || copy->launches || op->provisioning ||
         !op->ready || !fy_copy_next(op, false, &job))
@@ -140,9 +140,9 @@ void fy_copy_advance(fy_op_t *op)
         fy_op_sleep(op, FY_GRACE, 1);
         return;
     }
-    fy_cell_t *cell = fy_cell_try(op->plan.memory.device, FY_CELL_DESK);
-    if (cell)
-        fy_station_launch(op, cell);
+    fy_slot_t *slot = fy_slot_try(op->plan.memory.device, FY_SLOT_MAILBOX);
+    if (slot)
+        fy_station_launch(op, slot);
     else
         send_for_provision(op);
 }

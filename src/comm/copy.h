@@ -12,10 +12,10 @@
 fy_copy_t fy_copy_open(const fy_op_t *op, char *to, const char *from, size_t available);
 
 /* The job for the next `bytes`. */
-fy_job_t fy_copy_job(const fy_op_t *op, size_t bytes);
+fy_copy_desc_t fy_copy_job(const fy_op_t *op, size_t bytes);
 
 /* The part to copy next, if there is one worth a launch. `rest` accepts only the last part. */
-bool fy_copy_next(const fy_op_t *op, bool rest, fy_job_t *job);
+bool fy_copy_next(const fy_op_t *op, bool rest, fy_copy_desc_t *job);
 
 /* Lets a stream that waits for nothing else take the copy now. */
 void fy_copy_offer(fy_op_t *op);

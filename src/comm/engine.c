@@ -6,7 +6,7 @@
 #include "comm/parcel.h"
 #include "comm/report.h"
 #include "comm/share.h"
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -315,7 +315,7 @@ void fy_engine_destroy(fy_engine_t *engine)
     if (!engine->gpus_left)
         fy_ports_trim(engine, 0, 0);
     fy_unlock(engine);
-    fy_janitor_wait(10 * FY_SECOND);
+    fy_reclaim_wait(10 * FY_SECOND);
 
     for (fy_port_t *port; (port = engine->helper.ports);) {
         engine->helper.ports = port->next;

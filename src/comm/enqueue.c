@@ -70,10 +70,10 @@ static bool seat_group(waiting_t *waiting, fy_station_t *station, group_t group,
 
 static void fill(waiting_t *waiting, fy_station_t *station)
 {
-    seat_group(waiting, station, RECEIVES, FY_DESK_JOBS);
+    seat_group(waiting, station, RECEIVES, FY_MAILBOX_DESCS);
     if (!station->count)
         seat_group(waiting, station, LARGE_RECEIVES, 1);
-    if (!station->count && seat_group(waiting, station, SENDS, FY_DESK_JOBS))
+    if (!station->count && seat_group(waiting, station, SENDS, FY_MAILBOX_DESCS))
         seat_group(waiting, station, THE_REST, SIZE_MAX);
 }
 
@@ -229,7 +229,7 @@ static ferry_status_t wait_for_ops(waiting_t *waiting)
 static ferry_status_t add(waiting_t *waiting, fy_op_t *op)
 {
     if (waiting->count == waiting->room) {
-        size_t room = FY_MAX(2 * waiting->room, FY_DESK_JOBS);
+        size_t room = FY_MAX(2 * waiting->room, FY_MAILBOX_DESCS);
         fy_op_t **ops = realloc(waiting->ops, room * sizeof(fy_op_t *));
         if (!ops)
             return fy_fail_memory("a stream wait");

@@ -27,7 +27,7 @@ static size_t chunk_end(size_t length, size_t start)
 
 static void release(fy_gate_t *gate, bool reached)
 {
-    fy_cell_t *cell = gate->watch.cell;
+    fy_slot_t *slot = gate->watch.slot;
     for (size_t i = 0; i < gate->count; i++) {
         fy_op_t *op = gate->ops[i];
         if (op->plan.preload)
@@ -41,12 +41,12 @@ static void release(fy_gate_t *gate, bool reached)
         fy_op_drop(op);
     }
     if (gate->stop) {
-        fy_flag_write(&cell->desk->arrived, cell->issued);
+        fy_flag_write(&slot->mailbox->arrived, slot->issued);
         fy_stop_passed(gate->stop);
     } else {
-        cell->owed = reached ? NULL : &cell->desk->arrived;
-        cell->owed_value = cell->issued;
-        fy_cell_give(cell);
+        slot->owed = reached ? NULL : &slot->mailbox->arrived;
+        slot->owed_value = slot->issued;
+        fy_slot_give(slot);
     }
     if (gate->siding)
         fy_siding_give(gate->siding);
@@ -72,9 +72,10 @@ static void on_flag(fy_watch_t *watch, bool reached)
     bool branches = gate->siding && watch->stream != gate->siding->stream;
     if (branches)
         watch->stream = gate->siding->stream;
-    fy_watch_add(&gate->engine->watches, watch,
-                 (fy_mark_t){.flag = &watch->cell->desk->arrived, .value = watch->value + 1},
-                 !branches);
+    fy_watch_add(
+        &gate->engine->watches, watch,
+        (fy_flag_value_t){.flag = &watch->slot->mailbox->arrived, .value = watch->value + 1},
+        !branches);
 }
 
 ferry_status_t fy_gate_create(fy_engine_t *engine, fy_device_t *device, void *stream,
@@ -89,7 +90,7 @@ ferry_status_t fy_gate_create(fy_engine_t *engine, fy_device_t *device, void *st
         .stream = stream,
         .marks = 1,
     };
-    ferry_status_t status = fy_cell_take(device, FY_CELL_FLAG, &made->watch.cell);
+    ferry_status_t status = fy_slot_take(device, FY_SLOT_FLAG, &made->watch.slot);
     if (status != FERRY_OK) {
         free(made);
         return status;
@@ -118,11 +119,12 @@ void fy_gate_add(fy_gate_t *gate, fy_op_t *op)
 
 void fy_gate_open(fy_gate_t *gate)
 {
-    fy_cell_t *cell = gate->watch.cell;
-    gate->base = cell->issued;
-    cell->issued += gate->stop ? 0 : gate->marks;
+    fy_slot_t *slot = gate->watch.slot;
+    gate->base = slot->issued;
+    slot->issued += gate->stop ? 0 : gate->marks;
     fy_watch_add(&gate->engine->watches, &gate->watch,
-                 (fy_mark_t){.flag = &cell->desk->arrived, .value = gate->base + 1}, false);
+                 (fy_flag_value_t){.flag = &slot->mailbox->arrived, .value = gate->base + 1},
+                 false);
 }
 
 fy_watch_t *fy_gate_replay(const fy_gate_t *model, fy_stop_t *stop)
@@ -140,10 +142,10 @@ fy_watch_t *fy_gate_replay(const fy_gate_t *model, fy_stop_t *stop)
     return &gate->watch;
 }
 
-static fy_job_t job_for(const fy_plan_t *plan, size_t start, size_t end)
+static fy_copy_desc_t job_for(const fy_plan_t *plan, size_t start, size_t end)
 {
     const fy_block_t *block = plan->staged ? plan->staging : plan->stand_in;
-    return (fy_job_t){
+    return (fy_copy_desc_t){
         .to = block->data + start,
         .from = plan->layout ? plan->layout->data : plan->buffer + start,
         .bytes = end - start,
@@ -155,7 +157,7 @@ static fy_job_t job_for(const fy_plan_t *plan, size_t start, size_t end)
 
 /* A copy engine does it without an SM, but cannot gather, and might make the host wait for managed
  * memory. */
-static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_mark_t mark)
+static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_flag_value_t mark)
 {
     const fy_plan_t plan = gate->ops[0]->plan;
     fy_device_t *device = plan.memory.device;
@@ -169,30 +171,30 @@ static ferry_status_t enqueue_chunks(const fy_gate_t *gate, fy_mark_t mark)
             stream = siding->stream;
             continue;
         }
-        fy_job_t job = job_for(&plan, start, chunk_end(plan.bytes, start));
+        fy_copy_desc_t job = job_for(&plan, start, chunk_end(plan.bytes, start));
         start += job.bytes;
         mark.value++;
         if (plan.memory.managed || plan.layout) {
             status = device->ops->run(device, stream, &job, 1,
-                                      (fy_extent_t){.largest = job.bytes, .width = width}, mark);
+                                      (fy_grid_hint_t){.largest = job.bytes, .width = width}, mark);
             continue;
         }
         status = device->ops->copy(device, stream, job.to, job.from, job.bytes);
         if (status == FERRY_OK)
-            status = device->ops->signal(device, stream, mark, (fy_mark_t){0});
+            status = device->ops->signal(device, stream, mark, (fy_flag_value_t){0});
     }
     return status;
 }
 
-static bool layout_job(const fy_plan_t *plan, fy_job_t *job)
+static bool layout_job(const fy_plan_t *plan, fy_copy_desc_t *job)
 {
     if (fy_plan_uploads(plan))
-        *job = (fy_job_t){
+        *job = (fy_copy_desc_t){
             .to = plan->layout->data, .from = plan->draft->data, .bytes = plan->layout_bytes};
     return fy_plan_uploads(plan);
 }
 
-static bool preload_job(const fy_plan_t *plan, fy_job_t *job)
+static bool preload_job(const fy_plan_t *plan, fy_copy_desc_t *job)
 {
     if (plan->preload)
         *job = job_for(plan, 0, plan->bytes);
@@ -201,20 +203,20 @@ static bool preload_job(const fy_plan_t *plan, fy_job_t *job)
 
 /* Runs the operations' jobs of one kind in as few launches as can be, and then sets the mark. */
 static ferry_status_t enqueue_jobs(const fy_gate_t *gate,
-                                   bool (*job_of)(const fy_plan_t *plan, fy_job_t *job),
-                                   fy_mark_t mark)
+                                   bool (*job_of)(const fy_plan_t *plan, fy_copy_desc_t *job),
+                                   fy_flag_value_t mark)
 {
-    fy_device_t *device = gate->watch.cell->device;
-    fy_job_t jobs[FY_DESK_JOBS];
-    fy_extent_t extent = {0};
+    fy_device_t *device = gate->watch.slot->device;
+    fy_copy_desc_t jobs[FY_MAILBOX_DESCS];
+    fy_grid_hint_t extent = {0};
     unsigned count = 0;
     for (size_t i = 0; i < gate->count; i++) {
-        fy_job_t job;
+        fy_copy_desc_t job;
         if (!job_of(&gate->ops[i]->plan, &job))
             continue;
-        if (count == FY_DESK_JOBS) {
+        if (count == FY_MAILBOX_DESCS) {
             ferry_status_t status =
-                device->ops->run(device, gate->stream, jobs, count, extent, (fy_mark_t){0});
+                device->ops->run(device, gate->stream, jobs, count, extent, (fy_flag_value_t){0});
             if (status != FERRY_OK)
                 return status;
             count = 0;
@@ -224,14 +226,15 @@ static ferry_status_t enqueue_jobs(const fy_gate_t *gate,
     }
     if (count)
         return device->ops->run(device, gate->stream, jobs, count, extent, mark);
-    return mark.flag ? device->ops->signal(device, gate->stream, mark, (fy_mark_t){0}) : FERRY_OK;
+    return mark.flag ? device->ops->signal(device, gate->stream, mark, (fy_flag_value_t){0})
+                     : FERRY_OK;
 }
 
 /* The gate may be freed as soon as its last mark is enqueued, so nothing reads it after that. */
 ferry_status_t fy_gate_enqueue(const fy_gate_t *gate)
 {
-    fy_mark_t mark = {.flag = &gate->watch.cell->desk->arrived, .value = gate->base};
-    ferry_status_t status = enqueue_jobs(gate, layout_job, (fy_mark_t){0});
+    fy_flag_value_t mark = {.flag = &gate->watch.slot->mailbox->arrived, .value = gate->base};
+    ferry_status_t status = enqueue_jobs(gate, layout_job, (fy_flag_value_t){0});
     if (status != FERRY_OK)
         return status;
     if (fy_gate_is_chunked(&gate->ops[0]->plan))

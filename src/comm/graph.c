@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 enum {
-    CELL_VALUES = 64 /* more than any gate or station counts through */
+    SLOT_VALUES = 64 /* more than any gate or station counts through */
 };
 
 struct fy_graph {
@@ -39,10 +39,10 @@ static void release(void *argument)
         free(FY_OWNER(node, fy_stop_t, node));
     for (fy_list_t *node; (node = fy_list_pop(&graph->stops));) {
         fy_stop_t *stop = FY_OWNER(node, fy_stop_t, node);
-        if (stop->cell->kind == FY_CELL_DESK)
-            stop->cell->desk->closed = 0;
-        stop->cell->issued += CELL_VALUES;
-        fy_cell_give(stop->cell);
+        if (stop->slot->kind == FY_SLOT_MAILBOX)
+            stop->slot->mailbox->closed = 0;
+        stop->slot->issued += SLOT_VALUES;
+        fy_slot_give(stop->slot);
         free(stop);
     }
     free(graph->openers);
@@ -109,7 +109,8 @@ static void keep_block(fy_graph_t *graph, fy_block_t **held)
     if (!block)
         return;
     if (--block->users) {
-        block->spoilt |= graph->owners > 1;
+        if (graph->owners > 1)
+            fy_pool_retain(block);
         return;
     }
     graph->comm->engine->staged -= block->bytes;
@@ -248,16 +249,16 @@ static fy_stop_t *add_stop(fy_graph_t *graph, const fy_watch_t *watch)
     fy_stop_t *stop = FY_OWNER(fy_list_pop(&graph->spare_stops), fy_stop_t, node);
     graph->spare_count--;
     *stop =
-        (fy_stop_t){.graph = graph, .cell = watch->cell, .stream = watch->stream, .opens = true};
+        (fy_stop_t){.graph = graph, .slot = watch->slot, .stream = watch->stream, .opens = true};
     for (size_t i = 0; i < graph->opener_count; i++)
         stop->opens &= graph->openers[i]->stream != stop->stream;
     if (stop->opens)
         graph->openers[graph->opener_count++] = stop;
     fy_list_append(&graph->stops, &stop->node);
     /* A closable park compares without wrapping. */
-    if (stop->cell->issued > UINT32_MAX - CELL_VALUES) {
-        stop->cell->issued += CELL_VALUES;
-        fy_cell_level(stop->cell);
+    if (stop->slot->issued > UINT32_MAX - SLOT_VALUES) {
+        stop->slot->issued += SLOT_VALUES;
+        fy_slot_reset(stop->slot);
     }
     return stop;
 }
@@ -265,7 +266,7 @@ static fy_stop_t *add_stop(fy_graph_t *graph, const fy_watch_t *watch)
 void fy_graph_add_gate(fy_graph_t *graph, fy_gate_t *gate)
 {
     add_stop(graph, &gate->watch)->gate = gate;
-    gate->base = gate->watch.cell->issued;
+    gate->base = gate->watch.slot->issued;
 }
 
 fy_itinerary_t fy_graph_add_station(fy_graph_t *graph, fy_station_t *station)
@@ -293,8 +294,8 @@ void fy_stop_passed(fy_stop_t *stop)
 static bool has_begun(const fy_graph_t *graph)
 {
     for (size_t i = 0; i < graph->opener_count; i++) {
-        const fy_cell_t *cell = graph->openers[i]->cell;
-        if (fy_flag_reached(&cell->desk->arrived, cell->issued + 1))
+        const fy_slot_t *slot = graph->openers[i]->slot;
+        if (fy_flag_reached(&slot->mailbox->arrived, slot->issued + 1))
             return true;
     }
     return false;

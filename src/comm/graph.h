@@ -9,13 +9,13 @@
 #include "comm/gate.h"
 #include "comm/station.h"
 
-/* A gate or a station of a graph. The model's cell serves every replay. */
+/* A gate or a station of a graph. The model's slot serves every replay. */
 struct fy_stop {
     fy_list_t node;
     fy_graph_t *graph;
     fy_gate_t *gate;
     fy_station_t *station;
-    fy_cell_t *cell;
+    fy_slot_t *slot;
     const void *stream;
     bool opens;       /* it is the first on its stream */
     fy_watch_t *copy; /* while a replay has yet to pass it */

@@ -1,7 +1,7 @@
 #include "comm/helper.h"
 
 #include "comm/comm.h"
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include <stdlib.h>
 
@@ -89,7 +89,7 @@ void fy_ports_trim(fy_engine_t *engine, int64_t idle, size_t keep)
     fy_pool_trim(&fy_cpu_device()->staging, idle, keep); /* it packs scattered host memory */
     for (fy_port_t *port = engine->helper.ports; port; port = port->next) {
         fy_pool_trim(&port->device->staging, idle, keep);
-        fy_pool_trim(&port->device->stand_ins, idle, keep);
+        fy_pool_trim(&port->device->bounce, idle, keep);
         for (size_t i = 0; i < FY_COUNT(port->device->workspaces); i++)
             fy_workspace_trim(&port->device->workspaces[i], idle, keep);
     }
@@ -118,18 +118,18 @@ fy_device_t *fy_ports_only_gpu(const fy_engine_t *engine)
 static ferry_status_t open_port(fy_engine_t *engine, fy_device_t *device)
 {
     fy_helper_t *helper = &engine->helper;
-    fy_cell_t *cell;
+    fy_slot_t *slot;
     ferry_status_t status = device->ops->prepare ? device->ops->prepare(device) : FERRY_OK;
     if (status == FERRY_OK && !helper->running) {
         status = fy_thread_start(&helper->thread, "ferry-helper", help, engine);
         helper->running = status == FERRY_OK;
     }
-    /* Later on, a park might hold up the allocation of the first desks. */
+    /* Later on, a park might hold up the allocation of the first mailboxes. */
     if (status == FERRY_OK)
-        status = fy_cell_take(device, FY_CELL_DESK, &cell);
+        status = fy_slot_take(device, FY_SLOT_MAILBOX, &slot);
     if (status != FERRY_OK)
         return status;
-    fy_cell_give(cell);
+    fy_slot_give(slot);
 
     fy_port_t *port = malloc(sizeof *port);
     if (!port)

@@ -33,7 +33,7 @@ void fy_ipc_abandon(fy_op_t *op)
     int64_t quiet = fy_now() + PUSH_GRACE + (int64_t)op->length;
     op->comm->quiet_at = FY_MAX(op->comm->quiet_at, quiet);
     if (op->plan.stand_in)
-        op->plan.stand_in->spoilt = true;
+        fy_pool_retain(op->plan.stand_in);
 }
 
 static fy_copy_t open_copy(fy_op_t *op, char *to, const char *from, size_t available)

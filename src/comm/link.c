@@ -39,16 +39,6 @@ static void on_endpoint_error(fy_endpoint_t *endpoint, const char *cause)
     fy_link_break(FY_OWNER(endpoint, fy_link_t, endpoint), FERRY_ERR_PEER, cause);
 }
 
-static fy_medium_t medium_of(const fy_endpoint_t *endpoint)
-{
-    char names[128];
-    fy_text_t text = fy_text(names, sizeof names);
-    fy_endpoint_transports(endpoint, &text);
-    if (!strncmp(names, "sysv", 4) || !strncmp(names, "posix", 5) || !strncmp(names, "xpmem", 5))
-        return FY_MEDIUM_SHARED_MEMORY;
-    return strncmp(names, "tcp", 3) ? FY_MEDIUM_OTHER : FY_MEDIUM_TCP;
-}
-
 void fy_link_open(fy_link_t *link)
 {
     fy_engine_t *engine = link->engine;
@@ -70,7 +60,7 @@ void fy_link_open(fy_link_t *link)
         fy_link_break(link, status == FERRY_ERR_NOMEM ? status : FERRY_ERR_PEER,
                       ferry_last_error());
     engine->unarmed = true;
-    link->medium = medium_of(&link->endpoint);
+    link->medium = fy_endpoint_medium(&link->endpoint);
     if (link->medium == FY_MEDIUM_SHARED_MEMORY && link->board && engine->settings.rings)
         link->ring = fy_board_claim_ring(link->board, engine->size);
     engine->links_on_ucx += !link->ring.ring;

@@ -8,12 +8,6 @@
 #include "comm/types.h"
 #include "ucx/worker.h"
 
-typedef enum {
-    FY_MEDIUM_OTHER,
-    FY_MEDIUM_SHARED_MEMORY,
-    FY_MEDIUM_TCP
-} fy_medium_t;
-
 struct fy_link {
     fy_endpoint_t endpoint;
     fy_engine_t *engine;

@@ -192,7 +192,7 @@ static ferry_status_t reserve(ferry_comm_t *comm, fy_plan_t *plan, const fy_stre
     }
     plan->borrowed |= *block != NULL;
     return *block ? FERRY_OK
-                  : take_block(comm->engine, pinned ? &device->staging : &device->stand_ins,
+                  : take_block(comm->engine, pinned ? &device->staging : &device->bounce,
                                plan->bytes, block);
 }
 
@@ -213,7 +213,7 @@ static ferry_status_t lay_out(fy_engine_t *engine, fy_plan_t *plan, const fy_str
     size_t bytes = fy_shape_layout_bytes(plan);
     ferry_status_t status = take_block(engine, &device->staging, bytes, &plan->draft);
     if (status == FERRY_OK)
-        status = plan->port ? take_block(engine, &device->stand_ins, bytes, &plan->layout)
+        status = plan->port ? take_block(engine, &device->bounce, bytes, &plan->layout)
                             : take_block(engine, &device->staging, plan->bytes, &plan->staging);
     if (status != FERRY_OK)
         return status;

@@ -243,7 +243,7 @@ static ferry_status_t enqueue_gate(post_t *post, fy_gate_t *gate, ferry_status_t
     if (post->graph)
         return status;
     /* Some of its copies may be on the stream. */
-    fy_device_t *device = gate->watch.cell->device;
+    fy_device_t *device = gate->watch.slot->device;
     device->ops->synchronize(device, gate->stream);
     if (gate->siding)
         device->ops->synchronize(device, gate->siding->stream);

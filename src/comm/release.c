@@ -6,7 +6,7 @@
 #include "comm/ipc.h"
 #include "comm/match.h"
 #include "device/flag.h"
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include <stdlib.h>
 
@@ -19,15 +19,15 @@ void fy_station_poke(fy_station_t *station)
 bool fy_station_started(const fy_station_t *station)
 {
     return station->arrived ||
-           fy_flag_reached(&fy_station_desk(station)->arrived, fy_station_ticket(station, 0));
+           fy_flag_reached(&fy_station_mailbox(station)->arrived, fy_station_seq(station, 0));
 }
 
 /* ---- Grants ---- */
 
-void fy_seat_grant(fy_seat_t *seat, const fy_job_t *job, uint32_t ticket)
+void fy_seat_grant(fy_seat_t *seat, const fy_copy_desc_t *job, uint32_t seq)
 {
     fy_station_t *station = seat->station;
-    fy_job_t *entry = &fy_station_desk(station)->jobs[seat - station->seats];
+    fy_copy_desc_t *entry = &fy_station_mailbox(station)->descs[seat - station->seats];
     entry->to = job->to;
     entry->from = job->from;
     entry->bytes = job->bytes;
@@ -35,11 +35,11 @@ void fy_seat_grant(fy_seat_t *seat, const fy_job_t *job, uint32_t ticket)
     entry->scattered = job->scattered;
     entry->offset = job->offset;
     entry->shift = job->shift;
-    __atomic_store_n(&entry->ticket, ticket, __ATOMIC_RELEASE);
+    __atomic_store_n(&entry->seq, seq, __ATOMIC_RELEASE);
     seat->granted = job->bytes;
     seat->op->copy.runner = seat;
     station->running++;
-    station->running_ticket = ticket;
+    station->running_seq = seq;
     fy_op_touch(seat->op, 1);
 }
 
@@ -57,7 +57,7 @@ static void end_grant(fy_seat_t *seat, bool copied)
 bool fy_station_withdraw(fy_seat_t *seat)
 {
     fy_station_t *station = seat->station;
-    fy_flag_write(&fy_station_desk(station)->jobs[seat - station->seats].ticket, FY_NO_TICKET);
+    fy_flag_write(&fy_station_mailbox(station)->descs[seat - station->seats].seq, FY_NO_SEQ);
     if (fy_station_started(station))
         return false;
     end_grant(seat, false);
@@ -75,18 +75,18 @@ void fy_station_prime(fy_seat_t *seat, fy_frame_t *frame)
     const fy_op_t *op = seat->op;
     if (!can_have_bell(station) || station->step || station->running)
         return;
-    fy_job_t job = fy_copy_job(op, op->length);
-    fy_seat_grant(seat, &job, fy_station_ticket(station, 0));
+    fy_copy_desc_t job = fy_copy_job(op, op->length);
+    fy_seat_grant(seat, &job, fy_station_seq(station, 0));
     seat->served = station->primed = true;
-    fy_bell_attach(frame, station->watch.cell, fy_station_ticket(station, 0) - FY_TICKET_STEP);
+    fy_bell_attach(frame, station->watch.slot, fy_station_seq(station, 0) - FY_SEQ_STEP);
 }
 
 void fy_station_offer_bell(const fy_seat_t *seat, fy_frame_t *frame)
 {
     const fy_station_t *station = seat->station;
     if (can_have_bell(station))
-        fy_bell_attach(frame, station->watch.cell,
-                       fy_station_ticket(station, station->steps) - FY_TICKET_STEP);
+        fy_bell_attach(frame, station->watch.slot,
+                       fy_station_seq(station, station->steps) - FY_SEQ_STEP);
 }
 
 /* ---- Releasing the stream ---- */
@@ -104,7 +104,7 @@ static bool may_grant(const fy_station_t *station, const fy_op_t *op)
     return (station->arrived && op->ready) || (op->fused && !op->plan.sends);
 }
 
-static bool has_job(const fy_station_t *station, const fy_op_t *op, fy_job_t *job)
+static bool has_job(const fy_station_t *station, const fy_op_t *op, fy_copy_desc_t *job)
 {
     return may_grant(station, op) && fy_copy_next(op, station->step + 1 == station->steps, job);
 }
@@ -114,7 +114,7 @@ static bool has_job(const fy_station_t *station, const fy_op_t *op, fy_job_t *jo
 static bool decide(fy_station_t *station)
 {
     bool must_ask = false;
-    fy_job_t job;
+    fy_copy_desc_t job;
     for (unsigned n = 0, start = station->laggard; n < station->copiers; n++) {
         station->laggard = (start + n) % station->copiers;
         const fy_op_t *op = station->seats[station->laggard].op;
@@ -150,7 +150,7 @@ static bool drop_kernel(fy_station_t *station)
         if (!fy_needs_no_kernel(station->seats[i].op))
             return false;
     }
-    if (!fy_cell_take_option(station->watch.cell, fy_station_ticket(station, 0)))
+    if (!fy_slot_take_option(station->watch.slot, fy_station_seq(station, 0)))
         return false;
     station->steps = 0;
     return true;
@@ -158,19 +158,19 @@ static bool drop_kernel(fy_station_t *station)
 
 static void release_step(fy_station_t *station)
 {
-    uint32_t ticket = fy_station_ticket(station, station->step);
+    uint32_t seq = fy_station_seq(station, station->step);
     bool more = false;
     for (unsigned i = 0; i < station->copiers; i++) {
         fy_seat_t *seat = &station->seats[i];
-        fy_job_t job;
+        fy_copy_desc_t job;
         if (fy_needs_no_kernel(seat->op) || !has_job(station, seat->op, &job))
             continue;
-        fy_seat_grant(seat, &job, ticket);
+        fy_seat_grant(seat, &job, seq);
         seat->served = seat->op->copy.final;
         more |= !seat->served;
     }
     station->step = more ? station->step + 1 : station->steps;
-    fy_flag_raise(&fy_station_desk(station)->go, fy_station_ticket(station, station->step - 1));
+    fy_flag_raise(&fy_station_mailbox(station)->go, fy_station_seq(station, station->step - 1));
     /* Telling the sender lets its stream get its idle kernel behind it, which one frame is worth
      * and a frame for each of many is not. */
     for (unsigned i = 0; i < station->copiers; i++) {
@@ -193,7 +193,7 @@ static void set_released(fy_station_t *station)
 {
     /* A replay's flag must not be raised once the stream has passed it. */
     if (station->itinerary.last_park || station->step < station->steps)
-        fy_flag_raise(&fy_station_desk(station)->go, fy_station_ticket(station, station->steps));
+        fy_flag_raise(&fy_station_mailbox(station)->go, fy_station_seq(station, station->steps));
     station->released = true;
     station->engine->stations--;
     fy_parks--;
@@ -217,10 +217,10 @@ void fy_station_retire(fy_station_t *station)
         fy_op_drop(op);
     }
     if (station->stop) {
-        fy_flag_write(&fy_station_desk(station)->finished, station->watch.cell->issued);
+        fy_flag_write(&fy_station_mailbox(station)->finished, station->watch.slot->issued);
         fy_stop_passed(station->stop);
     } else {
-        fy_cell_give(station->watch.cell);
+        fy_slot_give(station->watch.slot);
     }
     free(station);
 }
@@ -228,15 +228,15 @@ void fy_station_retire(fy_station_t *station)
 /* Watches for the stream's next write, or retires the station if it has made its last. */
 static void follow(fy_station_t *station)
 {
-    fy_desk_t *desk = fy_station_desk(station);
+    fy_mailbox_t *mailbox = fy_station_mailbox(station);
     if (fy_list_linked(&station->watch.lane_node))
         return;
     bool all_sent = station->steps && station->step == station->steps;
     uint32_t awaited =
-        station->running ? station->running_ticket : fy_station_ticket(station, station->steps - 1);
-    if (station->running || (all_sent && !fy_flag_reached(&desk->finished, awaited)))
+        station->running ? station->running_seq : fy_station_seq(station, station->steps - 1);
+    if (station->running || (all_sent && !fy_flag_reached(&mailbox->finished, awaited)))
         fy_watch_add(&station->engine->watches, &station->watch,
-                     (fy_mark_t){.flag = &desk->finished, .value = awaited}, true);
+                     (fy_flag_value_t){.flag = &mailbox->finished, .value = awaited}, true);
     else if (station->released)
         fy_station_retire(station);
 }
@@ -251,7 +251,7 @@ static void release_what_is_due(fy_station_t *station)
             return;
         station->primed = false;
         station->step = 1;
-        fy_flag_raise(&fy_station_desk(station)->go, fy_station_ticket(station, 0));
+        fy_flag_raise(&fy_station_mailbox(station)->go, fy_station_seq(station, 0));
     }
     if (station->step < station->steps && !station->running && decide(station) &&
         !drop_kernel(station))
@@ -270,7 +270,7 @@ static void take_results(fy_station_t *station)
 {
     /* Only a private launch can be recalled while its operation lives. */
     bool copied = !station->private ||
-                  fy_flag_read(&fy_station_desk(station)->finished) == station->running_ticket + 1;
+                  fy_flag_read(&fy_station_mailbox(station)->finished) == station->running_seq + 1;
     for (unsigned i = 0; i < station->copiers; i++) {
         fy_seat_t *seat = &station->seats[i];
         if (!seat->granted)
@@ -283,14 +283,14 @@ static void take_results(fy_station_t *station)
 
 static void give_up(fy_station_t *station)
 {
-    fy_cell_t *cell = station->watch.cell;
+    fy_slot_t *slot = station->watch.slot;
     for (unsigned i = 0; i < station->copiers; i++)
-        fy_flag_write(&cell->desk->jobs[i].ticket, FY_NO_TICKET);
+        fy_flag_write(&slot->mailbox->descs[i].seq, FY_NO_SEQ);
     if (!station->released)
         set_released(station);
     if (!station->stop) {
-        cell->owed = station->steps ? &cell->desk->finished : &cell->desk->arrived;
-        cell->owed_value = fy_station_ticket(station, station->steps ? station->steps - 1 : 0);
+        slot->owed = station->steps ? &slot->mailbox->finished : &slot->mailbox->arrived;
+        slot->owed_value = fy_station_seq(station, station->steps ? station->steps - 1 : 0);
     }
     fy_station_retire(station);
 }
@@ -302,12 +302,12 @@ void fy_station_on_flag(fy_watch_t *watch, bool reached)
         give_up(station);
         return;
     }
-    if (watch->flag == &fy_station_desk(station)->finished) {
+    if (watch->flag == &fy_station_mailbox(station)->finished) {
         take_results(station);
     } else {
         station->arrived = true;
         if (station->stop)
-            fy_flag_write(&fy_station_desk(station)->arrived, watch->cell->issued);
+            fy_flag_write(&fy_station_mailbox(station)->arrived, watch->slot->issued);
         if (station->seats[0].op->fused && !station->seats[0].op->plan.preload)
             fy_op_set_ready(station->seats[0].op);
     }

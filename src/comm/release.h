@@ -5,18 +5,18 @@
 
 #include "comm/station.h"
 
-static inline fy_desk_t *fy_station_desk(const fy_station_t *station)
+static inline fy_mailbox_t *fy_station_mailbox(const fy_station_t *station)
 {
-    return station->itinerary.launch.desk;
+    return station->itinerary.launch.mailbox;
 }
 
-static inline uint32_t fy_station_ticket(const fy_station_t *station, unsigned step)
+static inline uint32_t fy_station_seq(const fy_station_t *station, unsigned step)
 {
-    return station->itinerary.launch.ticket + step * FY_TICKET_STEP;
+    return station->itinerary.launch.seq + step * FY_SEQ_STEP;
 }
 
 bool fy_needs_no_kernel(const fy_op_t *op);
-void fy_seat_grant(fy_seat_t *seat, const fy_job_t *job, uint32_t ticket);
+void fy_seat_grant(fy_seat_t *seat, const fy_copy_desc_t *job, uint32_t seq);
 void fy_station_on_flag(fy_watch_t *watch, bool reached);
 
 #endif

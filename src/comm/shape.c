@@ -167,7 +167,7 @@ void fy_shape_move(const fy_plan_t *plan, size_t bytes)
 {
     char *packed = plan->staging->data;
     char *layout = plan->draft->data;
-    fy_job_run(&(fy_job_t){
+    fy_copy_desc_run(&(fy_copy_desc_t){
         .to = plan->sends ? packed : layout,
         .from = plan->sends ? layout : packed,
         .bytes = bytes,

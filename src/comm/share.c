@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "comm/comm.h"
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +21,7 @@ typedef struct {
 /* An import as one device has mapped it. */
 typedef struct view {
     struct view *next;
-    fy_chore_t chore;
+    fy_deferred_free_t chore;
     fy_device_t *device;
     void *mapped;
 } view_t;
@@ -109,7 +109,7 @@ void fy_share_in_advance(fy_link_t *link, const fy_plan_t *plan)
     announce(link, exposed_memory(plan), &plan->handle, FY_FRAME_MAP);
 }
 
-static void unmap(fy_chore_t *chore)
+static void unmap(fy_deferred_free_t *chore)
 {
     view_t *view = FY_OWNER(chore, view_t, chore);
     view->device->ops->unmap(view->device, view->mapped);
@@ -125,7 +125,7 @@ void fy_import_drop(fy_import_t **held)
     for (view_t *view; (view = import->views);) {
         import->views = view->next;
         view->chore.run = unmap;
-        fy_janitor_add(&view->chore, import->bytes);
+        fy_reclaim_add(&view->chore, import->bytes);
     }
     free(import);
 }

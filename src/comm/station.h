@@ -1,7 +1,7 @@
 /* A place where a stream waits for operations, and makes their copies.
  *
- * On the stream it is: set `arrived`; then for each step, park and serve the desk; then perhaps a
- * last park, until the operations that others finish have ended. The host decides at each park
+ * On the stream it is: set `arrived`; then for each step, park and serve the mailbox; then perhaps
+ * a last park, until the operations that others finish have ended. The host decides at each park
  * what the kernel behind it will do, so a failure releases the stream with a plain store.
  * The kernel of a send is needed only if the receiver does not copy. If the receiver answers before
  * that kernel is launched, the first park serves as the last.
@@ -25,8 +25,8 @@ typedef struct {
     fy_device_t *device;
     void *stream;
     fy_launch_t launch;
-    fy_extent_t extent;
-    fy_cell_t *optional; /* if set, it says whether the kernel and the last park are still wanted */
+    fy_grid_hint_t extent;
+    fy_slot_t *optional; /* if set, it says whether the kernel and the last park are still wanted */
     bool answer_is_near; /* and that is worth waiting a moment for */
     unsigned steps;
     bool last_park;
@@ -44,11 +44,11 @@ struct fy_station {
     unsigned step;    /* how many have been released */
     unsigned laggard; /* the seat that last kept the next step back, and likely still does */
     unsigned running; /* seats with a grant */
-    uint32_t running_ticket;
+    uint32_t running_seq;
     bool private, arrived, released;
-    bool primed;      /* its one job is on the desk, and the sender may ring the bell for it */
+    bool primed;      /* its one job is on the mailbox, and the sender may ring the bell for it */
     fy_stop_t *stop;  /* set in a replay */
-    unsigned copiers; /* the seats with a job on the desk, which come first */
+    unsigned copiers; /* the seats with a job on the mailbox, which come first */
     size_t count;
     fy_seat_t seats[];
 };
@@ -82,7 +82,7 @@ fy_watch_t *fy_station_replay(const fy_station_t *model, fy_stop_t *stop);
 /* Lets every replay pass the model's parks from now on. */
 void fy_station_close(fy_station_t *model);
 
-/* Puts on the desk the job of a receive whose sender is not ready yet, and adds its bell. */
+/* Puts on the mailbox the job of a receive whose sender is not ready yet, and adds its bell. */
 void fy_station_prime(fy_seat_t *seat, fy_frame_t *frame);
 
 /* Adds the bell of the last park, at which a send waits for its receiver's copy. */
@@ -93,7 +93,7 @@ ferry_status_t fy_station_enqueue(fy_station_t *station, const fy_itinerary_t *i
                                   ferry_comm_t *comm);
 
 /* Has the next part of the operation's copy launched on the private stream. */
-void fy_station_launch(fy_op_t *op, fy_cell_t *cell);
+void fy_station_launch(fy_op_t *op, fy_slot_t *slot);
 
 void fy_station_poke(fy_station_t *station);
 void fy_station_advance(fy_station_t *station);

@@ -78,16 +78,16 @@ static ferry_status_t rehearse(ferry_comm_t *comm, const void *buffer, size_t by
 {
     fy_plan_t plan;
     fy_stream_t on;
-    fy_cell_t *cell = NULL;
+    fy_slot_t *slot = NULL;
     fy_plan_init(&plan, true, buffer, bytes, peer, 0, true);
     ferry_status_t status = fy_plan_locate(&plan, 1, ferry_no_stream(), &on);
     if (status != FERRY_OK)
         return status;
     status = fy_plan_route(comm, &plan, &on, false);
     if (status == FERRY_OK && plan.port)
-        status = fy_cell_take(plan.memory.device, FY_CELL_FLAG, &cell);
-    if (cell)
-        fy_cell_give(cell);
+        status = fy_slot_take(plan.memory.device, FY_SLOT_FLAG, &slot);
+    if (slot)
+        fy_slot_give(slot);
     fy_lock(comm->engine);
     if (status == FERRY_OK && plan.exported)
         fy_share_in_advance(comm->members[peer].link, &plan);

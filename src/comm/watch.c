@@ -23,7 +23,7 @@ static fy_list_t *lane_for(fy_watches_t *watches, const void *stream)
     return &watches->lanes[vacant].watches;
 }
 
-void fy_watch_add(fy_watches_t *watches, fy_watch_t *watch, fy_mark_t mark, bool next)
+void fy_watch_add(fy_watches_t *watches, fy_watch_t *watch, fy_flag_value_t mark, bool next)
 {
     fy_list_t *lane = lane_for(watches, watch->stream);
     watch->flag = mark.flag;
@@ -82,7 +82,7 @@ void fy_watches_abandon(fy_watches_t *watches, const fy_device_t *device)
 {
     FY_EACH (node, &watches->all) {
         fy_watch_t *watch = FY_OWNER(node, fy_watch_t, sweep_node);
-        if (!device || watch->cell->device == device)
+        if (!device || watch->slot->device == device)
             fy_watch_abandon(watch);
     }
 }

@@ -13,7 +13,7 @@ enum {
 
 typedef struct fy_watch {
     fy_list_t lane_node, sweep_node;
-    fy_cell_t *cell;
+    fy_slot_t *slot;
     const void *stream;
     const uint32_t *flag;
     uint32_t value;
@@ -33,7 +33,7 @@ typedef struct {
 void fy_watches_init(fy_watches_t *watches);
 
 /* `next` says that the stream has nothing to set before this flag. */
-void fy_watch_add(fy_watches_t *watches, fy_watch_t *watch, fy_mark_t mark, bool next);
+void fy_watch_add(fy_watches_t *watches, fy_watch_t *watch, fy_flag_value_t mark, bool next);
 void fy_watch_remove(fy_watch_t *watch);
 
 /* Fires the watches whose flags are set, having swept `sweep` others. Returns whether any fired. */

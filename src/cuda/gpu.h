@@ -57,7 +57,8 @@ ferry_status_t fy_gpu_health(fy_device_t *device, void *stream);
 ferry_status_t fy_gpu_call(fy_device_t *device, void *stream, ferry_task_fn task, void *argument);
 ferry_status_t fy_gpu_copy(fy_device_t *device, void *stream, void *to, const void *from,
                            size_t bytes);
-ferry_status_t fy_gpu_signal(fy_device_t *device, void *stream, fy_mark_t set, fy_mark_t await);
+ferry_status_t fy_gpu_signal(fy_device_t *device, void *stream, fy_flag_value_t set,
+                             fy_flag_value_t await);
 
 /* event.c */
 extern const fy_event_ops_t fy_gpu_events;
@@ -65,10 +66,10 @@ ferry_status_t fy_gpu_probe(fy_device_t *device);
 
 /* launch.c */
 ferry_status_t fy_gpu_prepare(fy_device_t *device);
-ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_job_t *jobs, unsigned count,
-                          fy_extent_t extent, fy_mark_t set);
+ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
+                          unsigned count, fy_grid_hint_t extent, fy_flag_value_t set);
 ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                            fy_extent_t extent);
+                            fy_grid_hint_t extent);
 
 /* memory.c */
 ferry_status_t fy_gpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,

@@ -7,7 +7,7 @@ namespace
 
 constexpr unsigned UNROLL = 4;
 constexpr unsigned WARP_RUN = 128;
-constexpr unsigned JOB_WORDS = sizeof(fy_job_t) / sizeof(unsigned);
+constexpr unsigned JOB_WORDS = sizeof(fy_copy_desc_t) / sizeof(unsigned);
 constexpr unsigned PUBLISH_POLLS = 1U << 26; /* tens of seconds */
 
 /* `threads` threads share the bytes, and this is number `thread` of them. */
@@ -69,7 +69,7 @@ __device__ uint64_t usual_run(const char *side, bool scattered)
 }
 
 /* Each warp, or each thread if the runs are short, finds its share once and then walks along. */
-__device__ __noinline__ void copy_scattered(const fy_job_t *job)
+__device__ __noinline__ void copy_scattered(const fy_copy_desc_t *job)
 {
     const bool to_layout = job->scattered & FY_TO_LAYOUT;
     const bool from_layout = job->scattered & FY_FROM_LAYOUT;
@@ -93,7 +93,7 @@ __device__ __noinline__ void copy_scattered(const fy_job_t *job)
 }
 
 /* The usual small job is aligned, and has at most two words for each thread. */
-__device__ void copy(const fy_job_t &job)
+__device__ void copy(const fy_copy_desc_t &job)
 {
     const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
     const unsigned threads = gridDim.x * blockDim.x;
@@ -134,9 +134,9 @@ template <typename T> __device__ volatile T &shared_word(T &word)
 }
 
 /* Neighbouring threads read neighbouring words, so that the bus carries few requests. */
-__device__ void load_jobs(fy_job_t *to, const fy_job_t *from, unsigned count)
+__device__ void load_jobs(fy_copy_desc_t *to, const fy_copy_desc_t *from, unsigned count)
 {
-    if (threadIdx.x < count * (sizeof(fy_job_t) / sizeof(uint4)))
+    if (threadIdx.x < count * (sizeof(fy_copy_desc_t) / sizeof(uint4)))
         reinterpret_cast<uint4 *>(to)[threadIdx.x] =
             __ldcv(reinterpret_cast<const uint4 *>(from) + threadIdx.x);
     __syncthreads();
@@ -144,16 +144,16 @@ __device__ void load_jobs(fy_job_t *to, const fy_job_t *from, unsigned count)
 
 /* The host withdraws a job and then looks at `arrived`; here it is the other way round, so at
  * least one side sees the other. */
-__device__ void read_desk(const fy_launch_t &launch, fy_job_t *jobs, unsigned count)
+__device__ void read_mailbox(const fy_launch_t &launch, fy_copy_desc_t *jobs, unsigned count)
 {
     if (__builtin_expect(launch.announce, 0)) {
         if (threadIdx.x == 0) {
-            shared_word(launch.desk->arrived) = launch.ticket;
+            shared_word(launch.mailbox->arrived) = launch.seq;
             __threadfence_system();
         }
         __syncthreads();
     }
-    load_jobs(jobs, launch.desk->jobs, count);
+    load_jobs(jobs, launch.mailbox->descs, count);
 }
 
 __device__ unsigned long long *words_of(const fy_launch_t &launch, unsigned job)
@@ -163,20 +163,20 @@ __device__ unsigned long long *words_of(const fy_launch_t &launch, unsigned job)
 
 /* Reads of host memory by different blocks queue up, and could see different verdicts. So the
  * first block, which the hardware starts first, reads for all. */
-__device__ void publish_desk(const fy_launch_t &launch, fy_job_t *jobs)
+__device__ void publish_mailbox(const fy_launch_t &launch, fy_copy_desc_t *jobs)
 {
     if (threadIdx.x == blockDim.x - 1) {
         launch.scratch->left = 0;
         __threadfence();
     }
-    read_desk(launch, jobs, launch.count);
+    read_mailbox(launch, jobs, launch.count);
     const unsigned *plain = reinterpret_cast<const unsigned *>(jobs);
 #pragma unroll 1
     for (unsigned i = threadIdx.x; i < launch.count * JOB_WORDS; i += blockDim.x)
         shared_word(launch.scratch->words[i]) = plain[i] | 1ULL * launch.stamp << 32;
 }
 
-__device__ void await_job(const fy_launch_t &launch, fy_job_t *jobs)
+__device__ void await_job(const fy_launch_t &launch, fy_copy_desc_t *jobs)
 {
     if (threadIdx.x < JOB_WORDS) {
         const volatile unsigned long long *slot = words_of(launch, blockIdx.y) + threadIdx.x;
@@ -203,7 +203,7 @@ __device__ void leave(const fy_launch_t &launch, bool ran)
         shared_word(launch.scratch->words[i]) = 0;
     __syncwarp();
     if (threadIdx.x == 0)
-        shared_word(launch.desk->finished) = launch.ticket + ran;
+        shared_word(launch.mailbox->finished) = launch.seq + ran;
 }
 
 } // namespace
@@ -211,9 +211,9 @@ __device__ void leave(const fy_launch_t &launch, bool ran)
 /* One block and one job. */
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve_one(fy_launch_t launch)
 {
-    __shared__ alignas(16) fy_job_t job;
-    read_desk(launch, &job, 1);
-    const bool mine = job.ticket == launch.ticket;
+    __shared__ alignas(16) fy_copy_desc_t job;
+    read_mailbox(launch, &job, 1);
+    const bool mine = job.seq == launch.seq;
     if (mine)
         copy(job);
     __syncthreads();
@@ -221,19 +221,19 @@ extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve_one(f
         return;
     if (mine)
         fence(job.remote);
-    shared_word(launch.desk->finished) = launch.ticket + mine;
+    shared_word(launch.mailbox->finished) = launch.seq + mine;
 }
 
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve(fy_launch_t launch)
 {
-    __shared__ alignas(16) fy_job_t jobs[FY_DESK_JOBS];
+    __shared__ alignas(16) fy_copy_desc_t jobs[FY_MAILBOX_DESCS];
     if (blockIdx.x == 0 && blockIdx.y == 0)
-        publish_desk(launch, jobs);
+        publish_mailbox(launch, jobs);
     else
         await_job(launch, jobs);
 
-    const fy_job_t &job = jobs[blockIdx.y];
-    const bool mine = job.ticket == launch.ticket;
+    const fy_copy_desc_t &job = jobs[blockIdx.y];
+    const bool mine = job.seq == launch.seq;
     if (mine)
         copy(job);
     __syncthreads();
@@ -246,7 +246,7 @@ extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve(fy_la
 
 /* `flag` is for a grid of one block; after a larger one the stream sets it. */
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
-    ferry_run_one(const __grid_constant__ fy_job_t job, uint32_t *flag, uint32_t value)
+    ferry_run_one(const __grid_constant__ fy_copy_desc_t job, uint32_t *flag, uint32_t value)
 {
     copy(job);
     __syncthreads();
@@ -257,7 +257,7 @@ extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
 }
 
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
-    ferry_run_many(const __grid_constant__ fy_job_list_t list)
+    ferry_run_many(const __grid_constant__ fy_desc_list_t list)
 {
-    copy(list.jobs[blockIdx.y]);
+    copy(list.descs[blockIdx.y]);
 }

@@ -2,14 +2,14 @@
 #ifndef FERRY_CUDA_KERNELS_H
 #define FERRY_CUDA_KERNELS_H
 
-#include "device/desk.h"
+#include "device/mailbox.h"
 
 enum {
     FY_BLOCK_THREADS = 1024
 };
 
 typedef struct {
-    fy_job_t jobs[FY_DESK_JOBS];
-} fy_job_list_t;
+    fy_copy_desc_t descs[FY_MAILBOX_DESCS];
+} fy_desc_list_t;
 
 #endif

@@ -75,11 +75,11 @@ typedef struct {
     unsigned columns, rows, threads;
 } grid_t;
 
-static grid_t grid_for(fy_device_t *device, fy_extent_t extent, unsigned rows)
+static grid_t grid_for(fy_device_t *device, fy_grid_hint_t extent, unsigned rows)
 {
     grid_t grid = {.columns = 1, .rows = rows, .threads = SMALL_THREADS};
-    /* One block reads the whole desk, a word for each thread. */
-    if (rows * sizeof(fy_job_t) > (size_t)grid.threads * WORD_BYTES)
+    /* One block reads the whole mailbox, a word for each thread. */
+    if (rows * sizeof(fy_copy_desc_t) > (size_t)grid.threads * WORD_BYTES)
         grid.threads *= 2;
     if (extent.largest <= ONE_BLOCK_BYTES) {
         while (grid.threads < FY_BLOCK_THREADS && grid.threads * THREAD_BYTES < extent.largest)
@@ -106,15 +106,15 @@ static ferry_status_t launch_kernel(fy_device_t *device, void *stream, fy_kernel
 }
 
 ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                            fy_extent_t extent)
+                            fy_grid_hint_t extent)
 {
     grid_t grid = grid_for(device, extent, launch->count);
     fy_kernel_t kernel = grid.columns * grid.rows == 1 ? FY_KERNEL_SERVE_ONE : FY_KERNEL_SERVE;
     return launch_kernel(device, stream, kernel, grid, (void *[]){(void *)launch});
 }
 
-ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_job_t *jobs, unsigned count,
-                          fy_extent_t extent, fy_mark_t set)
+ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
+                          unsigned count, fy_grid_hint_t extent, fy_flag_value_t set)
 {
     grid_t grid = grid_for(device, extent, count);
     bool kernel_sets = grid.columns * grid.rows == 1;
@@ -124,11 +124,11 @@ ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_job_t *job
         status = launch_kernel(device, stream, FY_KERNEL_RUN_ONE, grid,
                                (void *[]){(void *)jobs, &flag, &set.value});
     } else {
-        fy_job_list_t list = {0};
-        memcpy(list.jobs, jobs, count * sizeof *jobs);
+        fy_desc_list_t list = {0};
+        memcpy(list.descs, jobs, count * sizeof *jobs);
         status = launch_kernel(device, stream, FY_KERNEL_RUN_MANY, grid, (void *[]){&list});
     }
     if (status != FERRY_OK || kernel_sets || !set.flag)
         return status;
-    return fy_gpu_signal(device, stream, set, (fy_mark_t){0});
+    return fy_gpu_signal(device, stream, set, (fy_flag_value_t){0});
 }

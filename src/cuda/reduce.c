@@ -66,7 +66,7 @@ ferry_status_t fy_cuda_reduce_prepare(fy_device_t *device)
     return status;
 }
 
-ferry_status_t fy_cuda_reduce(const fy_stream_t *on, const fy_fold_t *fold)
+ferry_status_t fy_cuda_reduce(const fy_stream_t *on, const fy_reduce_desc_t *fold)
 {
     size_t wanted = fold->count * ferry_type_size(fold->type) / (THREADS * THREAD_BYTES) + 1;
     size_t most = (size_t)fy_gpu_of(on->device)->multiprocessors * BLOCKS_PER_MULTIPROCESSOR;

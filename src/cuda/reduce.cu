@@ -33,7 +33,7 @@ template <class Element, unsigned N> struct alignas(sizeof(Element) * N) Pack {
 
 /* Folds the packs of N elements from `start` up to `end`, shared out among the threads. */
 template <class M, unsigned N>
-__device__ void fold_packs(const fy_fold_t &fold, size_t start, size_t end)
+__device__ void fold_packs(const fy_reduce_desc_t &fold, size_t start, size_t end)
 {
     using P = Pack<typename M::Element, N>;
     size_t threads = size_t{gridDim.x} * blockDim.x;
@@ -59,7 +59,7 @@ __device__ void fold_packs(const fy_fold_t &fold, size_t start, size_t end)
     }
 }
 
-template <class M> __device__ void fold_all(const fy_fold_t &fold)
+template <class M> __device__ void fold_all(const fy_reduce_desc_t &fold)
 {
     constexpr unsigned N = PACK_BYTES / sizeof(typename M::Element);
     size_t addresses = reinterpret_cast<size_t>(fold.to) | reinterpret_cast<size_t>(fold.own) |
@@ -75,7 +75,7 @@ template <class M> __device__ void fold_all(const fy_fold_t &fold)
     case FERRY_##name:                                                                             \
         return fold_all<Math<FERRY_##name>>(fold);
 
-extern "C" __global__ void ferry_fold(const fy_fold_t fold)
+extern "C" __global__ void ferry_fold(const fy_reduce_desc_t fold)
 {
     switch (fold.type) {
         FY_TYPES(FOLD_CASE)

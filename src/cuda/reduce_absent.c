@@ -8,7 +8,7 @@ ferry_status_t fy_cuda_reduce_prepare(fy_device_t *device)
                    device->index);
 }
 
-ferry_status_t fy_cuda_reduce(const fy_stream_t *on, const fy_fold_t *fold)
+ferry_status_t fy_cuda_reduce(const fy_stream_t *on, const fy_reduce_desc_t *fold)
 {
     (void)fold;
     return fy_cuda_reduce_prepare(on->device);

@@ -129,7 +129,7 @@ static CUstreamBatchMemOpParams write_step(uint32_t *flag, uint32_t value)
     return step;
 }
 
-static CUstreamBatchMemOpParams park_step(fy_mark_t await)
+static CUstreamBatchMemOpParams park_step(fy_flag_value_t await)
 {
     CUstreamBatchMemOpParams step = {0};
     step.waitValue.operation =
@@ -140,12 +140,13 @@ static CUstreamBatchMemOpParams park_step(fy_mark_t await)
     return step;
 }
 
-ferry_status_t fy_gpu_signal(fy_device_t *device, void *stream, fy_mark_t set, fy_mark_t await)
+ferry_status_t fy_gpu_signal(fy_device_t *device, void *stream, fy_flag_value_t set,
+                             fy_flag_value_t await)
 {
     CUstreamBatchMemOpParams steps[3];
     unsigned count = 0;
     if (await.rewind)
-        steps[count++] = write_step(await.flag, await.value - FY_TICKET_STEP);
+        steps[count++] = write_step(await.flag, await.value - FY_SEQ_STEP);
     if (set.flag)
         steps[count++] = write_step(set.flag, set.value);
     if (await.flag)

@@ -18,25 +18,25 @@ typedef struct {
     ferry_task_fn function;
     void *argument;
     fy_launch_t launch;
-    fy_mark_t set, await;
+    fy_flag_value_t set, await;
     unsigned count;
-    fy_job_t jobs[];
+    fy_copy_desc_t descs[];
 } step_t;
 
-static void serve_desk(const fy_launch_t *launch)
+static void serve_mailbox(const fy_launch_t *launch)
 {
-    fy_desk_t *desk = launch->desk;
+    fy_mailbox_t *mailbox = launch->mailbox;
     bool ran = false;
     if (launch->announce)
-        fy_flag_write(&desk->arrived, launch->ticket);
+        fy_flag_write(&mailbox->arrived, launch->seq);
     for (unsigned i = 0; i < launch->count; i++) {
-        const fy_job_t *job = &desk->jobs[i];
-        if (fy_flag_read(&job->ticket) != launch->ticket)
+        const fy_copy_desc_t *job = &mailbox->descs[i];
+        if (fy_flag_read(&job->seq) != launch->seq)
             continue;
-        fy_job_run(job);
+        fy_copy_desc_run(job);
         ran = true;
     }
-    fy_flag_write(&desk->finished, launch->ticket + ran);
+    fy_flag_write(&mailbox->finished, launch->seq + ran);
 }
 
 static void run_step(fy_task_t *task)
@@ -44,19 +44,19 @@ static void run_step(fy_task_t *task)
     step_t *step = FY_OWNER(task, step_t, task);
     if (step->function)
         step->function(step->argument);
-    if (step->launch.desk)
-        serve_desk(&step->launch);
+    if (step->launch.mailbox)
+        serve_mailbox(&step->launch);
     for (unsigned i = 0; i < step->count; i++)
-        fy_job_run(&step->jobs[i]);
+        fy_copy_desc_run(&step->descs[i]);
     if (step->await.rewind)
-        fy_flag_write(step->await.flag, step->await.value - FY_TICKET_STEP);
+        fy_flag_write(step->await.flag, step->await.value - FY_SEQ_STEP);
     if (step->set.flag)
         fy_flag_raise(step->set.flag, step->set.value);
     if (step->await.flag && !(step->await.closable && fy_flag_read(step->await.flag + 1)))
         fy_flag_await(step->await.flag, step->await.value, PARK_SPIN);
 }
 
-static ferry_status_t submit(void *stream, const step_t *model, const fy_job_t *jobs)
+static ferry_status_t submit(void *stream, const step_t *model, const fy_copy_desc_t *jobs)
 {
     step_t *step = malloc(sizeof *step + model->count * sizeof *jobs);
     if (!step)
@@ -64,7 +64,7 @@ static ferry_status_t submit(void *stream, const step_t *model, const fy_job_t *
     *step = *model;
     step->task.run = run_step;
     if (jobs)
-        memcpy(step->jobs, jobs, model->count * sizeof *jobs);
+        memcpy(step->descs, jobs, model->count * sizeof *jobs);
     fy_cpu_stream_submit(stream, &step->task);
     return FERRY_OK;
 }
@@ -81,24 +81,25 @@ static ferry_status_t cpu_copy(fy_device_t *device, void *stream, void *to, cons
 {
     (void)device;
     return submit(stream, &(step_t){.count = 1},
-                  &(fy_job_t){.to = to, .from = from, .bytes = bytes});
+                  &(fy_copy_desc_t){.to = to, .from = from, .bytes = bytes});
 }
 
-static ferry_status_t cpu_signal(fy_device_t *device, void *stream, fy_mark_t set, fy_mark_t await)
+static ferry_status_t cpu_signal(fy_device_t *device, void *stream, fy_flag_value_t set,
+                                 fy_flag_value_t await)
 {
     (void)device;
     return submit(stream, &(step_t){.set = set, .await = await}, NULL);
 }
 
-static ferry_status_t cpu_run(fy_device_t *device, void *stream, const fy_job_t *jobs,
-                              unsigned count, fy_extent_t extent, fy_mark_t set)
+static ferry_status_t cpu_run(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
+                              unsigned count, fy_grid_hint_t extent, fy_flag_value_t set)
 {
     (void)device, (void)extent;
     return submit(stream, &(step_t){.count = count, .set = set}, jobs);
 }
 
 static ferry_status_t cpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                                fy_extent_t extent)
+                                fy_grid_hint_t extent)
 {
     (void)device, (void)extent;
     return submit(stream, &(step_t){.launch = *launch}, NULL);
@@ -187,7 +188,7 @@ static const fy_device_ops_t cpu_ops = {
     .copy = cpu_copy,
     .signal = cpu_signal,
     .run = cpu_run,
-    .serve = cpu_serve,
+    .run_mailbox = cpu_serve,
     .alloc = cpu_alloc,
     .free = cpu_free,
     .exists = cpu_exists,

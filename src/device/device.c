@@ -8,7 +8,7 @@ static pthread_mutex_t faults_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     _Atomic ferry_status_t status;
     char reason[256];
-} faults[FY_DEVICE_SLOTS];
+} faults[FY_DEVICES_MAX];
 
 void fy_device_init(fy_device_t *device, const fy_device_ops_t *ops, ferry_device_t name)
 {
@@ -16,8 +16,8 @@ void fy_device_init(fy_device_t *device, const fy_device_ops_t *ops, ferry_devic
     device->kind = name.kind;
     device->index = name.index;
     fy_pool_init(&device->staging, device, FERRY_MEMORY_PINNED);
-    fy_pool_init(&device->stand_ins, device, FERRY_MEMORY_DEVICE);
-    fy_cells_init(&device->cells);
+    fy_pool_init(&device->bounce, device, FERRY_MEMORY_DEVICE);
+    fy_slots_init(&device->slots);
     fy_workspace_init(fy_workspace_of(device, FERRY_MEMORY_PINNED), device, FERRY_MEMORY_PINNED);
     fy_workspace_init(fy_workspace_of(device, FERRY_MEMORY_DEVICE), device, FERRY_MEMORY_DEVICE);
 }
@@ -66,7 +66,7 @@ ferry_status_t fy_stream_resolve(ferry_stream_t stream, fy_device_t *hint, fy_st
 
 void fy_fault_leave(ferry_device_t name, ferry_status_t status, const char *reason)
 {
-    int slot = fy_device_slot(name);
+    int slot = fy_device_number(name);
     pthread_mutex_lock(&faults_lock);
     if (faults[slot].status == FERRY_OK) {
         snprintf(faults[slot].reason, sizeof faults[slot].reason, "%s", reason);
@@ -77,7 +77,7 @@ void fy_fault_leave(ferry_device_t name, ferry_status_t status, const char *reas
 
 ferry_status_t fy_fault_take(ferry_device_t name)
 {
-    int slot = fy_device_slot(name);
+    int slot = fy_device_number(name);
     if (faults[slot].status == FERRY_OK)
         return FERRY_OK;
     pthread_mutex_lock(&faults_lock);
@@ -117,20 +117,21 @@ ferry_status_t fy_stream_refuse_capture(const fy_stream_t *on, const char *what)
     return FERRY_OK;
 }
 
-ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_cell_t *cell)
+ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_slot_t *slot)
 {
-    fy_mark_t set = {.flag = &cell->desk->arrived, .value = cell->issued + 1};
-    ferry_status_t status = on->device->ops->signal(on->device, on->handle, set, (fy_mark_t){0});
+    fy_flag_value_t set = {.flag = &slot->mailbox->arrived, .value = slot->issued + 1};
+    ferry_status_t status =
+        on->device->ops->signal(on->device, on->handle, set, (fy_flag_value_t){0});
     if (status == FERRY_OK)
-        cell->issued = set.value;
+        slot->issued = set.value;
     return status;
 }
 
-void fy_flag_cell_give(fy_cell_t *cell)
+void fy_flag_slot_give(fy_slot_t *slot)
 {
-    if (!fy_flag_reached(&cell->desk->arrived, cell->issued)) {
-        cell->owed = &cell->desk->arrived;
-        cell->owed_value = cell->issued;
+    if (!fy_flag_reached(&slot->mailbox->arrived, slot->issued)) {
+        slot->owed = &slot->mailbox->arrived;
+        slot->owed_value = slot->issued;
     }
-    fy_cell_give(cell);
+    fy_slot_give(slot);
 }

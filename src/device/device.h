@@ -3,8 +3,8 @@
 #define FERRY_DEVICE_DEVICE_H
 
 #include "base/text.h"
-#include "device/cell.h"
-#include "device/desk.h"
+#include "device/mailbox.h"
+#include "device/slot.h"
 #include "device/workspace.h"
 
 #include <ferry/device.h>
@@ -29,15 +29,15 @@ typedef struct {
     size_t largest;
     unsigned width;
     bool likely_idle; /* so it should leave room for a kernel that does have work */
-} fy_extent_t;
+} fy_grid_hint_t;
 
 /* A flag and the value that it is set to, or awaited at. A NULL flag means neither. */
 typedef struct {
     uint32_t *flag;
     uint32_t value;
     bool closable; /* the park also ends if the word behind the flag is set; values do not wrap */
-    bool rewind;   /* the awaited flag is first put back to the ticket before `value` */
-} fy_mark_t;
+    bool rewind;   /* the awaited flag is first put back to the seq before `value` */
+} fy_flag_value_t;
 
 /* A device's own events, with which its streams wait for each other without a park. */
 typedef struct {
@@ -60,13 +60,14 @@ typedef struct {
                            size_t bytes);
 
     /* Sets one flag, then parks on another. */
-    ferry_status_t (*signal)(fy_device_t *device, void *stream, fy_mark_t set, fy_mark_t await);
-    /* Runs up to FY_DESK_JOBS jobs that are known now, then sets a flag. */
-    ferry_status_t (*run)(fy_device_t *device, void *stream, const fy_job_t *jobs, unsigned count,
-                          fy_extent_t extent, fy_mark_t set);
-    /* Runs the jobs that a desk holds when the stream gets there. */
-    ferry_status_t (*serve)(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                            fy_extent_t extent);
+    ferry_status_t (*signal)(fy_device_t *device, void *stream, fy_flag_value_t set,
+                             fy_flag_value_t await);
+    /* Runs up to FY_MAILBOX_DESCS jobs that are known now, then sets a flag. */
+    ferry_status_t (*run)(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
+                          unsigned count, fy_grid_hint_t extent, fy_flag_value_t set);
+    /* Runs the jobs that a mailbox holds when the stream gets there. */
+    ferry_status_t (*run_mailbox)(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                                  fy_grid_hint_t extent);
 
     ferry_status_t (*alloc)(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,
                             fy_memory_t *memory);
@@ -89,15 +90,15 @@ typedef struct {
     const fy_event_ops_t *events;
 } fy_device_ops_t;
 
-/* Devices last as long as the process, and so do their cells. */
+/* Devices last as long as the process, and so do their slots. */
 struct fy_device {
     const fy_device_ops_t *ops;
     ferry_device_kind_t kind;
     int index;
     fy_uuid_t uuid;
     bool can_park; /* valid once prepared */
-    fy_pool_t staging, stand_ins;
-    fy_cells_t cells;
+    fy_pool_t staging, bounce;
+    fy_slots_t slots;
     fy_workspace_t workspaces[2];
     ferry_allocator_t allocators[FERRY_MEMORY_DEVICE + 1];
     atomic_bool lost;    /* its streams will raise no more flags */
@@ -122,11 +123,11 @@ ferry_status_t fy_stream_resolve(ferry_stream_t stream, fy_device_t *hint, fy_st
 /* ---- For the public calls ---- */
 
 enum {
-    FY_DEVICE_SLOTS = FY_GPUS_MAX + 1
+    FY_DEVICES_MAX = FY_GPUS_MAX + 1
 };
 
-/* Where a valid device is in an array of FY_DEVICE_SLOTS. */
-static inline int fy_device_slot(ferry_device_t name)
+/* Where a valid device is in an array of FY_DEVICES_MAX. */
+static inline int fy_device_number(ferry_device_t name)
 {
     return name.kind == FERRY_DEVICE_CPU ? FY_GPUS_MAX : name.index % FY_GPUS_MAX;
 }
@@ -152,11 +153,11 @@ ferry_status_t fy_stream_refuse_capture(const fy_stream_t *on, const char *what)
 bool fy_is_default_stream(ferry_stream_t stream);
 uint32_t fy_open_gpus(void); /* a bit for each that ferry_device_open has been called on */
 
-/* Has the stream raise the cell's flag to its next value, which is then `issued`. */
-ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_cell_t *cell);
+/* Has the stream raise the slot's flag to its next value, which is then `issued`. */
+ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_slot_t *slot);
 
 /* Gives back a flag that a stream may yet raise to `issued`. */
-void fy_flag_cell_give(fy_cell_t *cell);
+void fy_flag_slot_give(fy_slot_t *slot);
 
 /* ---- The CPU device ---- */
 

@@ -17,7 +17,7 @@ void fy_flag_raise(uint32_t *flag, uint32_t value)
         syscall(SYS_futex, flag, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-void fy_flag_ring(uint32_t *flag, uint32_t from, uint32_t to, bool wake)
+void fy_flag_raise_remote(uint32_t *flag, uint32_t from, uint32_t to, bool wake)
 {
     if (__atomic_compare_exchange_n(flag, &from, to, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) &&
         wake)

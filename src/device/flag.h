@@ -25,7 +25,7 @@ static inline void fy_flag_write(uint32_t *flag, uint32_t value)
 void fy_flag_raise(uint32_t *flag, uint32_t value);
 
 /* Raises another process's flag, unless its owner has moved on. A CPU stream needs `wake`. */
-void fy_flag_ring(uint32_t *flag, uint32_t from, uint32_t to, bool wake);
+void fy_flag_raise_remote(uint32_t *flag, uint32_t from, uint32_t to, bool wake);
 
 /* How a CPU stream parks: it polls for `spin`, then sleeps until the flag is raised. */
 void fy_flag_await(uint32_t *flag, uint32_t value, int64_t spin);

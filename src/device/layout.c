@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-void fy_job_run(const fy_job_t *job)
+void fy_copy_desc_run(const fy_copy_desc_t *job)
 {
     fy_cursor_t to = fy_cursor_at(job->to, job->scattered & FY_TO_LAYOUT, job->offset, 0);
     fy_cursor_t from = fy_cursor_at(job->from, job->scattered & FY_FROM_LAYOUT, job->offset, 0);

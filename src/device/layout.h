@@ -2,7 +2,7 @@
 #ifndef FERRY_DEVICE_LAYOUT_H
 #define FERRY_DEVICE_LAYOUT_H
 
-#include "device/desk.h"
+#include "device/mailbox.h"
 
 #ifdef __CUDACC__
 #define FY_ANYWHERE __device__ inline
@@ -77,7 +77,7 @@ FY_ANYWHERE fy_cursor_t fy_cursor_at(const char *side, int scattered, uint64_t o
 
 /* Moves both cursors past the `passed` bytes before, and returns how many are contiguous on both
  * sides from `skip` bytes into the job, up to `end`. */
-FY_ANYWHERE uint64_t fy_cursors_next(const fy_job_t *job, fy_cursor_t *to, fy_cursor_t *from,
+FY_ANYWHERE uint64_t fy_cursors_next(const fy_copy_desc_t *job, fy_cursor_t *to, fy_cursor_t *from,
                                      uint64_t passed, uint64_t skip, uint64_t end)
 {
     to->at += passed;
@@ -93,6 +93,6 @@ FY_ANYWHERE uint64_t fy_cursors_next(const fy_job_t *job, fy_cursor_t *to, fy_cu
 }
 
 /* Runs a job on the calling thread. */
-void fy_job_run(const fy_job_t *job);
+void fy_copy_desc_run(const fy_copy_desc_t *job);
 
 #endif

@@ -3,7 +3,7 @@
 #include "base/shm.h"
 #include "base/thread.h"
 #include "device/flag.h"
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -37,7 +37,7 @@ struct fy_ledger {
     page_t *page;
     name_t name;
     fy_device_t *pinned_by;
-    fy_chore_t chore;
+    fy_deferred_free_t chore;
 };
 
 /* A process id means something only inside its namespace. Zero: unknown. */
@@ -107,7 +107,7 @@ fy_ledger_t *fy_ledger_hold(fy_ledger_t *ledger)
     return ledger;
 }
 
-static void close_ledger(fy_chore_t *chore)
+static void close_ledger(fy_deferred_free_t *chore)
 {
     fy_ledger_t *ledger = FY_OWNER(chore, fy_ledger_t, chore);
     if (ledger->pinned_by)
@@ -122,7 +122,7 @@ void fy_ledger_drop(fy_ledger_t *ledger)
         return;
     ledger->chore.run = close_ledger;
     if (ledger->pinned_by)
-        fy_janitor_add(&ledger->chore, sizeof *ledger->page);
+        fy_reclaim_add(&ledger->chore, sizeof *ledger->page);
     else
         close_ledger(&ledger->chore);
 }
@@ -132,16 +132,16 @@ static slot_t *slot_of(const fy_ledger_t *ledger, uint32_t record)
     return &ledger->page->slots[record % FY_LEDGER_SLOTS];
 }
 
-fy_mark_t fy_ledger_latest(const fy_ledger_t *ledger)
+fy_flag_value_t fy_ledger_latest(const fy_ledger_t *ledger)
 {
     uint32_t record = fy_flag_read(&ledger->page->latest);
-    return (fy_mark_t){.flag = &slot_of(ledger, record)->flag, .value = record};
+    return (fy_flag_value_t){.flag = &slot_of(ledger, record)->flag, .value = record};
 }
 
-ferry_status_t fy_ledger_next(const fy_ledger_t *ledger, fy_mark_t *mark)
+ferry_status_t fy_ledger_next(const fy_ledger_t *ledger, fy_flag_value_t *mark)
 {
     uint32_t record = fy_flag_read(&ledger->page->latest) + 1;
-    *mark = (fy_mark_t){.flag = &slot_of(ledger, record)->flag, .value = record};
+    *mark = (fy_flag_value_t){.flag = &slot_of(ledger, record)->flag, .value = record};
     if (!fy_flag_reached(mark->flag, record - FY_LEDGER_SLOTS))
         return fy_fail(
             FERRY_ERR_NOMEM,
@@ -150,12 +150,12 @@ ferry_status_t fy_ledger_next(const fy_ledger_t *ledger, fy_mark_t *mark)
     return FERRY_OK;
 }
 
-void fy_ledger_publish(fy_ledger_t *ledger, fy_mark_t mark)
+void fy_ledger_publish(fy_ledger_t *ledger, fy_flag_value_t mark)
 {
     fy_flag_write(&ledger->page->latest, mark.value);
 }
 
-void fy_ledger_finish(fy_ledger_t *ledger, fy_mark_t mark, ferry_status_t status)
+void fy_ledger_finish(fy_ledger_t *ledger, fy_flag_value_t mark, ferry_status_t status)
 {
     slot_t *slot = slot_of(ledger, mark.value);
     if (status != FERRY_OK) {
@@ -165,7 +165,7 @@ void fy_ledger_finish(fy_ledger_t *ledger, fy_mark_t mark, ferry_status_t status
     fy_flag_write(&slot->flag, mark.value);
 }
 
-ferry_status_t fy_ledger_outcome(const fy_ledger_t *ledger, fy_mark_t mark)
+ferry_status_t fy_ledger_outcome(const fy_ledger_t *ledger, fy_flag_value_t mark)
 {
     const slot_t *slot = slot_of(ledger, mark.value);
     return fy_flag_read(&slot->failed) == mark.value ? fy_flag_read(&slot->status) : FERRY_OK;

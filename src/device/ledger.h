@@ -20,13 +20,13 @@ fy_ledger_t *fy_ledger_hold(fy_ledger_t *ledger);
 void fy_ledger_drop(fy_ledger_t *ledger);
 
 /* The flag of the latest record that was published, and of the one that would follow it. */
-fy_mark_t fy_ledger_latest(const fy_ledger_t *ledger);
-ferry_status_t fy_ledger_next(const fy_ledger_t *ledger, fy_mark_t *mark);
-void fy_ledger_publish(fy_ledger_t *ledger, fy_mark_t mark);
+fy_flag_value_t fy_ledger_latest(const fy_ledger_t *ledger);
+ferry_status_t fy_ledger_next(const fy_ledger_t *ledger, fy_flag_value_t *mark);
+void fy_ledger_publish(fy_ledger_t *ledger, fy_flag_value_t mark);
 
 /* How a record ended, once its flag is up. A stream that raises the flag itself means success. */
-void fy_ledger_finish(fy_ledger_t *ledger, fy_mark_t mark, ferry_status_t status);
-ferry_status_t fy_ledger_outcome(const fy_ledger_t *ledger, fy_mark_t mark);
+void fy_ledger_finish(fy_ledger_t *ledger, fy_flag_value_t mark, ferry_status_t status);
+ferry_status_t fy_ledger_outcome(const fy_ledger_t *ledger, fy_flag_value_t mark);
 
 bool fy_ledger_creator_died(const fy_ledger_t *ledger);
 

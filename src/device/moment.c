@@ -2,7 +2,7 @@
 
 #include "base/thread.h"
 #include "device/flag.h"
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,8 +51,8 @@ void fy_moment_drop(fy_moment_t *moment)
 {
     if (--moment->holds)
         return;
-    if (moment->cell)
-        fy_flag_cell_give(moment->cell);
+    if (moment->slot)
+        fy_flag_slot_give(moment->slot);
     if (moment->ledger)
         fy_ledger_drop(moment->ledger);
     free(moment);
@@ -68,7 +68,7 @@ static const char *cause(const fy_moment_t *moment, ferry_status_t status)
 }
 
 /* The fault comes first, so that whoever sees the stream go on also finds that. */
-static void release(const fy_moment_t *moment, fy_cell_t *park, ferry_status_t status)
+static void release(const fy_moment_t *moment, fy_slot_t *park, ferry_status_t status)
 {
     if (status != FERRY_OK) {
         char reason[160];
@@ -77,8 +77,8 @@ static void release(const fy_moment_t *moment, fy_cell_t *park, ferry_status_t s
         fy_fault_leave(fy_device_name(park->device), status, reason);
     }
     fy_parks--;
-    fy_flag_raise(&park->desk->arrived, park->issued);
-    fy_flag_cell_give(park);
+    fy_flag_raise(&park->mailbox->arrived, park->issued);
+    fy_flag_slot_give(park);
 }
 
 bool fy_moment_finish(fy_moment_t *moment, ferry_status_t status)
@@ -93,7 +93,7 @@ bool fy_moment_finish(fy_moment_t *moment, ferry_status_t status)
         moment->time = now;
         moment->status = status;
         for (fy_list_t *node; (node = fy_list_pop(&moment->parks));)
-            release(moment, FY_OWNER(node, fy_cell_t, node), status);
+            release(moment, FY_OWNER(node, fy_slot_t, node), status);
         pthread_cond_broadcast(&finished);
     }
     pthread_mutex_unlock(&lock);
@@ -119,13 +119,13 @@ static ferry_status_t enqueue_flag(fy_moment_t *moment, const fy_stream_t *on)
 {
     moment->duty.device = on->device;
     if (moment->ledger)
-        return on->device->ops->signal(on->device, on->handle, moment->mark, (fy_mark_t){0});
-    ferry_status_t status = fy_cell_take(on->device, FY_CELL_FLAG, &moment->cell);
+        return on->device->ops->signal(on->device, on->handle, moment->mark, (fy_flag_value_t){0});
+    ferry_status_t status = fy_slot_take(on->device, FY_SLOT_FLAG, &moment->slot);
     if (status == FERRY_OK)
-        status = fy_stream_mark(on, moment->cell);
+        status = fy_stream_mark(on, moment->slot);
     if (status == FERRY_OK)
-        moment->mark =
-            (fy_mark_t){.flag = &moment->cell->desk->arrived, .value = moment->cell->issued};
+        moment->mark = (fy_flag_value_t){.flag = &moment->slot->mailbox->arrived,
+                                         .value = moment->slot->issued};
     return status;
 }
 
@@ -281,24 +281,24 @@ ferry_status_t fy_moment_wait(fy_moment_t *moment, void *native, bool blocking, 
 
 static ferry_status_t park(fy_moment_t *moment, const fy_stream_t *on)
 {
-    fy_cell_t *cell;
-    ferry_status_t status = fy_cell_take(on->device, FY_CELL_FLAG, &cell);
+    fy_slot_t *slot;
+    ferry_status_t status = fy_slot_take(on->device, FY_SLOT_FLAG, &slot);
     if (status != FERRY_OK)
         return status;
     pthread_mutex_lock(&lock);
     bool pending = moment->status == FERRY_PENDING;
-    fy_mark_t await = {.flag = &cell->desk->arrived, .value = cell->issued + 1};
+    fy_flag_value_t await = {.flag = &slot->mailbox->arrived, .value = slot->issued + 1};
     if (pending) {
-        cell->issued = await.value;
+        slot->issued = await.value;
         fy_parks++;
-        fy_list_append(&moment->parks, &cell->node);
+        fy_list_append(&moment->parks, &slot->node);
     }
     pthread_mutex_unlock(&lock);
     if (pending) {
-        fy_janitor_let_pass();
-        return on->device->ops->signal(on->device, on->handle, (fy_mark_t){0}, await);
+        fy_reclaim_let_pass();
+        return on->device->ops->signal(on->device, on->handle, (fy_flag_value_t){0}, await);
     }
-    fy_flag_cell_give(cell);
+    fy_flag_slot_give(slot);
     return fy_moment_poll(moment);
 }
 

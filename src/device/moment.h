@@ -22,9 +22,9 @@ typedef struct {
     fy_finisher_t finisher;
     int64_t time; /* at which it was finished */
     _Atomic int64_t checked_at;
-    fy_mark_t mark; /* in the ledger, or else in the cell */
+    fy_flag_value_t mark; /* in the ledger, or else in the slot */
     fy_ledger_t *ledger;
-    fy_cell_t *cell;
+    fy_slot_t *slot;
     fy_list_t parks;
     fy_duty_t duty; /* polls for the parks; its device is the GPU */
     bool followed;  /* the duty has been added */

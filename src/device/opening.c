@@ -1,7 +1,7 @@
 /* What a device has while it is open: a default stream, made in the background, and user data. */
 #include "base/thread.h"
 #include "device/device.h"
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,7 +26,7 @@ typedef struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t started = PTHREAD_COND_INITIALIZER;
-static opening_t *openings[FY_DEVICE_SLOTS];
+static opening_t *openings[FY_DEVICES_MAX];
 static ferry_stream_fn stream_callback;
 static void *stream_context;
 
@@ -74,7 +74,7 @@ ferry_status_t ferry_device_open(ferry_device_t device)
     ferry_status_t status = fy_device_check(device);
     if (status != FERRY_OK)
         return status;
-    opening_t **opening = &openings[fy_device_slot(device)];
+    opening_t **opening = &openings[fy_device_number(device)];
     pthread_mutex_lock(&lock);
     if (!*opening)
         status = begin(device, opening);
@@ -91,7 +91,7 @@ static ferry_status_t lock_opening(ferry_device_t name, opening_t **opening)
     if (status != FERRY_OK)
         return status;
     pthread_mutex_lock(&lock);
-    *opening = openings[fy_device_slot(name)];
+    *opening = openings[fy_device_number(name)];
     if (*opening)
         return FERRY_OK;
     pthread_mutex_unlock(&lock);
@@ -120,7 +120,7 @@ static ferry_status_t end(opening_t *opening)
         device->ops->stream_destroy(device, opening->stream);
         for (size_t i = 0; i < FY_COUNT(device->workspaces); i++)
             fy_workspace_trim(&device->workspaces[i], 0, 0);
-        fy_janitor_wait(10 * FY_SECOND);
+        fy_reclaim_wait(10 * FY_SECOND);
     }
     return status == FERRY_OK ? fy_fault_take(opening->name) : status;
 }
@@ -133,7 +133,7 @@ ferry_status_t ferry_device_close(ferry_device_t device)
         return status;
     bool last = --opening->opens == 0;
     if (last)
-        openings[fy_device_slot(device)] = NULL;
+        openings[fy_device_number(device)] = NULL;
     pthread_mutex_unlock(&lock);
     if (!last)
         return FERRY_OK;
@@ -194,7 +194,7 @@ bool fy_is_default_stream(ferry_stream_t stream)
 {
     bool found = false;
     pthread_mutex_lock(&lock);
-    for (int slot = 0; slot < FY_DEVICE_SLOTS; slot++)
+    for (int slot = 0; slot < FY_DEVICES_MAX; slot++)
         found |= stream.handle && openings[slot] && openings[slot]->stream == stream.handle;
     pthread_mutex_unlock(&lock);
     return found;

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "device/duty.h"
 #include "device/flag.h"
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -26,7 +26,7 @@ typedef struct pipeline pipeline_t;
 typedef struct {
     fy_duty_t duty;
     pipeline_t *pipeline;
-    fy_cell_t *cell; /* counts the chunks that it has done, from `issued` on */
+    fy_slot_t *slot; /* counts the chunks that it has done, from `issued` on */
     size_t next;
 } lane_t;
 
@@ -35,7 +35,7 @@ struct pipeline {
     char *ring;
     size_t chunk, chunks, slots;
     unsigned lane_count;
-    fy_cell_t *progress; /* from `start`: 1 when the stream has arrived, and 1 for each chunk */
+    fy_slot_t *progress; /* from `start`: 1 when the stream has arrived, and 1 for each chunk */
     uint32_t start;
     atomic_uint holds;
     atomic_bool abandoned;
@@ -44,17 +44,17 @@ struct pipeline {
 
 static void run_job(void *argument)
 {
-    fy_job_t *job = argument;
+    fy_copy_desc_t *job = argument;
     memcpy(job->to, job->from, job->bytes);
     free(job);
 }
 
 ferry_status_t fy_copy_on_host(const fy_stream_t *on, void *to, const void *from, size_t bytes)
 {
-    fy_job_t *job = malloc(sizeof *job);
+    fy_copy_desc_t *job = malloc(sizeof *job);
     if (!job)
         return fy_fail_memory("a copy");
-    *job = (fy_job_t){.to = to, .from = from, .bytes = bytes};
+    *job = (fy_copy_desc_t){.to = to, .from = from, .bytes = bytes};
     ferry_status_t status = on->device->ops->call(on->device, on->handle, run_job, job);
     if (status != FERRY_OK)
         free(job);
@@ -102,30 +102,30 @@ static size_t length_of(const pipeline_t *pipeline, size_t chunk)
 }
 
 /* The stream has arrived, and done its part of the first `chunks` chunks. */
-static fy_mark_t stream_done(const pipeline_t *pipeline, size_t chunks)
+static fy_flag_value_t stream_done(const pipeline_t *pipeline, size_t chunks)
 {
-    return (fy_mark_t){.flag = &pipeline->progress->desk->arrived,
-                       .value = pipeline->start + 1 + (uint32_t)chunks};
+    return (fy_flag_value_t){.flag = &pipeline->progress->mailbox->arrived,
+                             .value = pipeline->start + 1 + (uint32_t)chunks};
 }
 
-static fy_mark_t host_done(const pipeline_t *pipeline, size_t chunk)
+static fy_flag_value_t host_done(const pipeline_t *pipeline, size_t chunk)
 {
-    const fy_cell_t *cell = pipeline->lanes[chunk % pipeline->lane_count].cell;
-    return (fy_mark_t){.flag = &cell->desk->arrived,
-                       .value = cell->issued + 1 + (uint32_t)(chunk / pipeline->lane_count)};
+    const fy_slot_t *slot = pipeline->lanes[chunk % pipeline->lane_count].slot;
+    return (fy_flag_value_t){.flag = &slot->mailbox->arrived,
+                             .value = slot->issued + 1 + (uint32_t)(chunk / pipeline->lane_count)};
 }
 
 static void drop(pipeline_t *pipeline)
 {
     if (--pipeline->holds)
         return;
-    for (unsigned i = 0; i < pipeline->lane_count && pipeline->lanes[i].cell; i++) {
-        fy_cell_t *cell = pipeline->lanes[i].cell;
-        cell->issued = fy_flag_read(&cell->desk->arrived);
-        fy_flag_cell_give(cell);
+    for (unsigned i = 0; i < pipeline->lane_count && pipeline->lanes[i].slot; i++) {
+        fy_slot_t *slot = pipeline->lanes[i].slot;
+        slot->issued = fy_flag_read(&slot->mailbox->arrived);
+        fy_flag_slot_give(slot);
     }
     if (pipeline->progress)
-        fy_flag_cell_give(pipeline->progress);
+        fy_flag_slot_give(pipeline->progress);
     free(pipeline);
 }
 
@@ -134,7 +134,7 @@ static bool try_chunk(const pipeline_t *pipeline, size_t chunk)
     const fy_pageable_t *copy = &pipeline->copy;
     /* An upload needs its slot emptied, and a download needs it filled. */
     size_t behind = copy->upload ? FY_MIN(pipeline->slots, chunk + 1) : 0;
-    fy_mark_t ready = stream_done(pipeline, chunk + 1 - behind);
+    fy_flag_value_t ready = stream_done(pipeline, chunk + 1 - behind);
     if (!fy_flag_reached(ready.flag, ready.value))
         return false;
     char *slot = slot_of(pipeline, chunk);
@@ -150,7 +150,7 @@ static fy_stride_t advance(fy_duty_t *duty)
     pipeline_t *pipeline = lane->pipeline;
     if (!pipeline->abandoned && !duty->device->lost && !try_chunk(pipeline, lane->next))
         return FY_DUTY_STUCK;
-    fy_mark_t done = host_done(pipeline, lane->next);
+    fy_flag_value_t done = host_done(pipeline, lane->next);
     lane->next += pipeline->lane_count;
     bool last = lane->next >= pipeline->chunks;
     fy_parks -= last;
@@ -163,7 +163,7 @@ static fy_stride_t advance(fy_duty_t *duty)
 
 static ferry_status_t start_lanes(pipeline_t *pipeline, fy_device_t *device)
 {
-    ferry_status_t status = fy_cell_take(device, FY_CELL_FLAG, &pipeline->progress);
+    ferry_status_t status = fy_slot_take(device, FY_SLOT_FLAG, &pipeline->progress);
     if (status != FERRY_OK)
         return status;
     pipeline->start = pipeline->progress->issued;
@@ -172,7 +172,7 @@ static ferry_status_t start_lanes(pipeline_t *pipeline, fy_device_t *device)
         *lane = (lane_t){.duty = {.step = advance, .device = device, .heavy = true},
                          .pipeline = pipeline,
                          .next = i};
-        status = fy_cell_take(device, FY_CELL_FLAG, &lane->cell);
+        status = fy_slot_take(device, FY_SLOT_FLAG, &lane->slot);
         if (status != FERRY_OK)
             return status;
         pipeline->holds++;
@@ -187,9 +187,9 @@ static ferry_status_t start_lanes(pipeline_t *pipeline, fy_device_t *device)
 }
 
 static ferry_status_t report(const pipeline_t *pipeline, const fy_stream_t *on, size_t chunks,
-                             fy_mark_t await)
+                             fy_flag_value_t await)
 {
-    fy_mark_t set = stream_done(pipeline, chunks);
+    fy_flag_value_t set = stream_done(pipeline, chunks);
     ferry_status_t status = on->device->ops->signal(on->device, on->handle, set, await);
     if (status == FERRY_OK)
         pipeline->progress->issued = set.value;
@@ -202,7 +202,8 @@ static ferry_status_t enqueue(const pipeline_t *pipeline, const fy_stream_t *on)
     size_t behind = copy->upload ? 0 : pipeline->slots;
     ferry_status_t status = FERRY_OK;
     for (size_t i = 0; i < pipeline->chunks && status == FERRY_OK; i++) {
-        fy_mark_t slot_ready = i >= behind ? host_done(pipeline, i - behind) : (fy_mark_t){0};
+        fy_flag_value_t slot_ready =
+            i >= behind ? host_done(pipeline, i - behind) : (fy_flag_value_t){0};
         status = report(pipeline, on, i, slot_ready);
         if (status == FERRY_OK)
             status = copy_on_device(on, copy, i * pipeline->chunk, slot_of(pipeline, i),

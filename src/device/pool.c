@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include <stdlib.h>
 
@@ -14,7 +14,7 @@ enum {
 /* One allocation, cut into blocks of one size class. */
 typedef struct fy_slab {
     fy_list_t node;
-    fy_chore_t chore;
+    fy_deferred_free_t chore;
     fy_pool_t *pool;
     fy_memory_t memory;
     unsigned size_class, count, taken;
@@ -57,6 +57,7 @@ fy_block_t *fy_pool_try(fy_pool_t *pool, size_t bytes)
     fy_list_t *node = fy_list_pop(&pool->free[class_of(bytes, &rounded)]);
     if (node) {
         block = FY_OWNER(node, fy_block_t, node);
+        block->references = 1;
         block->slab->taken++;
         block->slab->unused_since = 0;
     }
@@ -129,7 +130,7 @@ ferry_status_t fy_pool_take(fy_pool_t *pool, size_t bytes, fy_block_t **block)
         if (status == FERRY_ERR_NOMEM) {
             /* Blocks of other sizes may be in the way. */
             fy_pool_trim(pool, 0, 0);
-            fy_janitor_wait(FY_SECOND);
+            fy_reclaim_wait(FY_SECOND);
             status = grow(pool, bytes);
         }
         if (status != FERRY_OK)
@@ -138,18 +139,27 @@ ferry_status_t fy_pool_take(fy_pool_t *pool, size_t bytes, fy_block_t **block)
     return FERRY_OK;
 }
 
+void fy_pool_retain(fy_block_t *block)
+{
+    fy_pool_t *pool = block->slab->pool;
+    pthread_mutex_lock(&pool->lock);
+    block->references++;
+    pthread_mutex_unlock(&pool->lock);
+}
+
 void fy_pool_give(fy_block_t *block)
 {
     fy_slab_t *slab = block->slab;
     fy_pool_t *pool = slab->pool;
     pthread_mutex_lock(&pool->lock);
-    slab->taken--;
-    if (!block->spoilt)
+    if (--block->references == 0) {
+        slab->taken--;
         fy_list_prepend(&pool->free[slab->size_class], &block->node);
+    }
     pthread_mutex_unlock(&pool->lock);
 }
 
-static void free_slab(fy_chore_t *chore)
+static void free_slab(fy_deferred_free_t *chore)
 {
     fy_slab_t *slab = FY_OWNER(chore, fy_slab_t, chore);
     fy_memory_free(slab->memory.base);
@@ -178,7 +188,7 @@ void fy_pool_trim(fy_pool_t *pool, int64_t idle, size_t keep)
         fy_list_remove(node);
         pool->bytes -= slab->memory.bytes;
         slab->chore.run = free_slab;
-        fy_janitor_add(&slab->chore, slab->memory.bytes);
+        fy_reclaim_add(&slab->chore, slab->memory.bytes);
     }
     pthread_mutex_unlock(&pool->lock);
 }

@@ -27,8 +27,8 @@ typedef struct {
     const fy_memory_t *memory; /* the allocation around it */
     char *data;
     size_t bytes;
-    unsigned users; /* for whoever has taken the block */
-    bool spoilt;    /* another process may yet write to it, so it is never handed out again */
+    unsigned references; /* under the pool's lock */
+    unsigned users;      /* for whoever has taken the block */
 } fy_block_t;
 
 void fy_pool_init(fy_pool_t *pool, fy_device_t *device, ferry_memory_kind_t kind);
@@ -42,6 +42,8 @@ ferry_status_t fy_pool_take(fy_pool_t *pool, size_t bytes, fy_block_t **block);
 /* NULL rather than allocate. */
 fy_block_t *fy_pool_try(fy_pool_t *pool, size_t bytes);
 
+/* A block that has been taken stays allocated until each reference to it has been given back. */
+void fy_pool_retain(fy_block_t *block);
 void fy_pool_give(fy_block_t *block);
 
 /* Has the janitor free slabs that have been unused for `idle`, until only `keep` bytes remain. */

@@ -11,7 +11,7 @@ enum {
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
 #define DEFINE_LOOP(name, element, wide, ...)                                                      \
-    static void fold_##name(const fy_fold_t *fold, size_t start, size_t count)                     \
+    static void fold_##name(const fy_reduce_desc_t *fold, size_t start, size_t count)              \
     {                                                                                              \
         wide partial[TILE];                                                                        \
         ferry_reduction_t reduction = fold->reduction;                                             \
@@ -35,7 +35,7 @@ FY_TYPES(DEFINE_LOOP)
 #define TYPE_ROW(name, element, ...) [FERRY_##name] = {sizeof(element), fold_##name},
 static const struct {
     size_t bytes;
-    void (*fold)(const fy_fold_t *fold, size_t start, size_t count);
+    void (*fold)(const fy_reduce_desc_t *fold, size_t start, size_t count);
 } types[] = {FY_TYPES(TYPE_ROW)};
 
 size_t ferry_type_size(ferry_type_t type)
@@ -43,7 +43,7 @@ size_t ferry_type_size(ferry_type_t type)
     return (unsigned)type < FY_COUNT(types) ? types[type].bytes : 0;
 }
 
-static void run(const fy_fold_t *fold)
+static void run(const fy_reduce_desc_t *fold)
 {
     for (size_t start = 0; start < fold->count; start += TILE)
         types[fold->type].fold(fold, start, FY_MIN(fold->count - start, (size_t)TILE));
@@ -60,7 +60,7 @@ ferry_status_t fy_reduce_prepare(fy_device_t *device)
     return device->kind == FERRY_DEVICE_CUDA ? fy_cuda_reduce_prepare(device) : FERRY_OK;
 }
 
-ferry_status_t fy_reduce(const fy_stream_t *on, const fy_fold_t *fold)
+ferry_status_t fy_reduce(const fy_stream_t *on, const fy_reduce_desc_t *fold)
 {
     if (!on->device || !fold->count) {
         run(fold);
@@ -68,7 +68,7 @@ ferry_status_t fy_reduce(const fy_stream_t *on, const fy_fold_t *fold)
     }
     if (on->device->kind == FERRY_DEVICE_CUDA)
         return fy_cuda_reduce(on, fold);
-    fy_fold_t *copy = malloc(sizeof *copy);
+    fy_reduce_desc_t *copy = malloc(sizeof *copy);
     if (!copy)
         return fy_fail_memory("a reduction");
     *copy = *fold;

@@ -9,11 +9,11 @@
 ferry_status_t fy_reduce_prepare(fy_device_t *device);
 
 /* Enqueues the fold on the stream, or runs it on this thread if `on` has no device. */
-ferry_status_t fy_reduce(const fy_stream_t *on, const fy_fold_t *fold);
+ferry_status_t fy_reduce(const fy_stream_t *on, const fy_reduce_desc_t *fold);
 
 /* ---- CUDA ---- */
 
 ferry_status_t fy_cuda_reduce_prepare(fy_device_t *device);
-ferry_status_t fy_cuda_reduce(const fy_stream_t *on, const fy_fold_t *fold);
+ferry_status_t fy_cuda_reduce(const fy_stream_t *on, const fy_reduce_desc_t *fold);
 
 #endif

@@ -21,9 +21,9 @@ typedef struct {
     int rank, ranks;
     ferry_type_t type;
     ferry_reduction_t reduction;
-} fy_fold_t;
+} fy_reduce_desc_t;
 
-FY_MATH const char *fy_fold_source(const fy_fold_t *fold, int rank)
+FY_MATH const char *fy_fold_source(const fy_reduce_desc_t *fold, int rank)
 {
     int after = rank < fold->rank ? rank + fold->ranks - fold->rank : rank - fold->rank;
     return after ? fold->others + (size_t)(after - 1) * fold->stride : fold->own;

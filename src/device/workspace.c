@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "device/device.h"
 #include "device/flag.h"
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include <stdlib.h>
 
@@ -13,8 +13,8 @@ typedef struct {
     fy_list_t node;
     fy_workspace_t *workspace;
     fy_block_t *block;
-    fy_cell_t *cell; /* NULL until it is first returned */
-    uint64_t stream; /* the one that writes to the cell */
+    fy_slot_t *slot; /* NULL until it is first returned */
+    uint64_t stream; /* the one that writes to the slot */
 } lease_t;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -57,10 +57,10 @@ static void sweep(fy_workspace_t *workspace)
     pthread_mutex_lock(&lock);
     FY_EACH (node, &workspace->returning) {
         lease_t *lease = FY_OWNER(node, lease_t, node);
-        if (!fy_flag_reached(&lease->cell->desk->arrived, lease->cell->issued))
+        if (!fy_flag_reached(&lease->slot->mailbox->arrived, lease->slot->issued))
             continue;
         unlist(lease);
-        fy_cell_give(lease->cell);
+        fy_slot_give(lease->slot);
         fy_pool_give(lease->block);
         free(lease);
     }
@@ -136,14 +136,14 @@ static lease_t *recall(const void *memory)
 /* Two streams never share a flag, since the slower one would set it back. */
 static ferry_status_t mark_return(lease_t *lease, const fy_stream_t *on)
 {
-    if (lease->cell && (lease->stream != on->identity || lease->cell->device != on->device)) {
-        fy_flag_cell_give(lease->cell);
-        lease->cell = NULL;
+    if (lease->slot && (lease->stream != on->identity || lease->slot->device != on->device)) {
+        fy_flag_slot_give(lease->slot);
+        lease->slot = NULL;
     }
     ferry_status_t status =
-        lease->cell ? FERRY_OK : fy_cell_take(on->device, FY_CELL_FLAG, &lease->cell);
+        lease->slot ? FERRY_OK : fy_slot_take(on->device, FY_SLOT_FLAG, &lease->slot);
     lease->stream = on->identity;
-    return status == FERRY_OK ? fy_stream_mark(on, lease->cell) : status;
+    return status == FERRY_OK ? fy_stream_mark(on, lease->slot) : status;
 }
 
 ferry_status_t fy_workspace_give(const fy_stream_t *on, void *memory)
@@ -233,7 +233,7 @@ ferry_status_t ferry_pool_trim(ferry_device_t device, ferry_memory_kind_t kind, 
     if (status != FERRY_OK)
         return status;
     fy_workspace_trim(workspace, 0, keep);
-    fy_janitor_wait(10 * FY_SECOND);
+    fy_reclaim_wait(10 * FY_SECOND);
     return FERRY_OK;
 }
 

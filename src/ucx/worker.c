@@ -261,3 +261,13 @@ void fy_endpoint_transports(const fy_endpoint_t *endpoint, fy_text_t *text)
     }
     free(report);
 }
+
+fy_medium_t fy_endpoint_medium(const fy_endpoint_t *endpoint)
+{
+    char names[128];
+    fy_text_t text = fy_text(names, sizeof names);
+    fy_endpoint_transports(endpoint, &text);
+    if (!strncmp(names, "sysv", 4) || !strncmp(names, "posix", 5) || !strncmp(names, "xpmem", 5))
+        return FY_MEDIUM_SHARED_MEMORY;
+    return strncmp(names, "tcp", 3) ? FY_MEDIUM_OTHER : FY_MEDIUM_TCP;
+}

@@ -40,6 +40,12 @@ enum {
     FY_GPU_MEMORY = 4
 };
 
+typedef enum {
+    FY_MEDIUM_OTHER,
+    FY_MEDIUM_SHARED_MEMORY,
+    FY_MEDIUM_TCP
+} fy_medium_t;
+
 typedef struct {
     const char *net_devices; /* empty: all */
     bool gpu_pointers;       /* UCX will be given some */
@@ -80,6 +86,8 @@ fy_outcome_t fy_endpoint_send(fy_endpoint_t *endpoint, const void *header, size_
 
 /* The names of the endpoint's transports, separated by commas. */
 void fy_endpoint_transports(const fy_endpoint_t *endpoint, fy_text_t *text);
+
+fy_medium_t fy_endpoint_medium(const fy_endpoint_t *endpoint);
 
 /* Whether the process may be aborted if a peer dies while it connects to it. */
 bool fy_ucx_aborts_in_wireup(void);

@@ -1,7 +1,7 @@
 /* Events within one process. */
 #include "support.h"
 
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 static const char *const flag_names[] = {"plain", "blocking", "interprocess", NULL};
 static const unsigned flag_values[] = {0, FERRY_EVENT_BLOCKING, FERRY_EVENT_INTERPROCESS};
@@ -153,7 +153,7 @@ TEST(an_interprocess_event_has_a_limit_of_pending_records, ALONE_AND(TEST_CPU))
 
 static atomic_bool chore_began, chore_ended;
 
-static void slow_chore(fy_chore_t *chore)
+static void slow_chore(fy_deferred_free_t *chore)
 {
     (void)chore;
     chore_began = true;
@@ -164,8 +164,8 @@ static void slow_chore(fy_chore_t *chore)
 /* A free that met the park would hold CUDA, and with it the thread that is to finish the event. */
 TEST(a_park_does_not_overtake_a_free_that_has_begun, ALONE)
 {
-    static fy_chore_t chore = {.run = slow_chore};
-    fy_janitor_add(&chore, 0);
+    static fy_deferred_free_t chore = {.run = slow_chore};
+    fy_reclaim_add(&chore, 0);
     while (!chore_began)
         test_sleep_us(100);
     ferry_event_t gate = gate_close(job.stream);

@@ -3,8 +3,8 @@
 #include "support.h"
 
 #include "base/clock.h"
-#include "device/janitor.h"
 #include "device/moment.h"
+#include "device/reclaim.h"
 
 static ferry_status_t find_a_fault(fy_device_t *device)
 {

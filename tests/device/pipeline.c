@@ -2,8 +2,8 @@
  * themselves, which runs it on the CPU device too. */
 #include "support.h"
 
-#include "device/janitor.h"
 #include "device/pageable.h"
+#include "device/reclaim.h"
 
 static void copy_pageable(buffer_t device, buffer_t host, bool upload, ferry_stream_t stream)
 {

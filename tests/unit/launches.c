@@ -15,8 +15,8 @@ static _Thread_local void *posting_on;
 static _Thread_local size_t copied_in_line;
 
 /* The stall lets the receiver's answer in, however slow the host is. */
-static ferry_status_t count_signal(fy_device_t *device, void *stream, fy_mark_t set,
-                                   fy_mark_t await)
+static ferry_status_t count_signal(fy_device_t *device, void *stream, fy_flag_value_t set,
+                                   fy_flag_value_t await)
 {
     ferry_status_t status = real->signal(device, stream, set, await);
     parks += await.flag != NULL;
@@ -25,10 +25,10 @@ static ferry_status_t count_signal(fy_device_t *device, void *stream, fy_mark_t 
 }
 
 static ferry_status_t count_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                                  fy_extent_t extent)
+                                  fy_grid_hint_t extent)
 {
     kernels++;
-    return real->serve(device, stream, launch, extent);
+    return real->run_mailbox(device, stream, launch, extent);
 }
 
 static ferry_status_t count_copy(fy_device_t *device, void *stream, void *to, const void *from,
@@ -47,7 +47,7 @@ static void start_counting(void)
         real = device->ops;
         counting = *real;
         counting.signal = count_signal;
-        counting.serve = count_serve;
+        counting.run_mailbox = count_serve;
         counting.copy = count_copy;
         device->ops = &counting;
     }

@@ -1,5 +1,5 @@
 /* What the pools hold once a burst is over. All pools and flags are allocated through the calls
- * wrapped here, apart from the first desks. */
+ * wrapped here, apart from the first mailboxes. */
 #include "device/device.h"
 #include "pass.h"
 
@@ -49,7 +49,7 @@ TEST(a_burst_is_given_back, .ranks = {3, 8}, .variants = pools, .flags = TEST_NO
     test_setenv("FERRY_POOL_IDLE", "200ms");
     test_setenv("FERRY_IPC", job.variant ? "stand-in" : "off");
     buffer_t buffers = buffer_array(MEMORY_DEVICE, 10 * MIB, 2 * BURST);
-    long long before = held[kind] - (long long)(FY_SLAB_DESKS * sizeof(fy_desk_t));
+    long long before = held[kind] - (long long)(FY_SLAB_MAILBOXES * sizeof(fy_mailbox_t));
     job.comm = test_comm_create();
 
     ferry_request_t requests[2 * BURST];

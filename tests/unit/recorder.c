@@ -21,10 +21,10 @@ typedef struct {
         RUN,
         SERVE
     } kind;
-    fy_mark_t set, await;
+    fy_flag_value_t set, await;
     fy_launch_t launch;
     unsigned count;
-    fy_job_t jobs[FY_DESK_JOBS];
+    fy_copy_desc_t jobs[FY_MAILBOX_DESCS];
 } step_t;
 
 struct recording {
@@ -50,16 +50,16 @@ static bool keep(const void *stream, const step_t *step)
     return true;
 }
 
-static ferry_status_t record_signal(fy_device_t *device, void *stream, fy_mark_t set,
-                                    fy_mark_t await)
+static ferry_status_t record_signal(fy_device_t *device, void *stream, fy_flag_value_t set,
+                                    fy_flag_value_t await)
 {
     return keep(stream, &(step_t){.kind = SIGNAL, .set = set, .await = await})
                ? FERRY_OK
                : real.signal(device, stream, set, await);
 }
 
-static ferry_status_t record_run(fy_device_t *device, void *stream, const fy_job_t *jobs,
-                                 unsigned count, fy_extent_t extent, fy_mark_t set)
+static ferry_status_t record_run(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
+                                 unsigned count, fy_grid_hint_t extent, fy_flag_value_t set)
 {
     step_t step = {.kind = RUN, .set = set, .count = count};
     memcpy(step.jobs, jobs, count * sizeof *jobs);
@@ -69,16 +69,16 @@ static ferry_status_t record_run(fy_device_t *device, void *stream, const fy_job
 static ferry_status_t record_copy(fy_device_t *device, void *stream, void *to, const void *from,
                                   size_t bytes)
 {
-    return record_run(device, stream, &(fy_job_t){.to = to, .from = from, .bytes = bytes}, 1,
-                      (fy_extent_t){0}, (fy_mark_t){0});
+    return record_run(device, stream, &(fy_copy_desc_t){.to = to, .from = from, .bytes = bytes}, 1,
+                      (fy_grid_hint_t){0}, (fy_flag_value_t){0});
 }
 
 static ferry_status_t record_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                                   fy_extent_t extent)
+                                   fy_grid_hint_t extent)
 {
     return keep(stream, &(step_t){.kind = SERVE, .launch = *launch})
                ? FERRY_OK
-               : real.serve(device, stream, launch, extent);
+               : real.run_mailbox(device, stream, launch, extent);
 }
 
 __attribute__((constructor)) static void intercept_the_cpu_device(void)
@@ -88,7 +88,7 @@ __attribute__((constructor)) static void intercept_the_cpu_device(void)
     recording_ops.signal = record_signal;
     recording_ops.run = record_run;
     recording_ops.copy = record_copy;
-    recording_ops.serve = record_serve;
+    recording_ops.run_mailbox = record_serve;
     cpu->ops = &recording_ops;
 }
 
@@ -148,9 +148,9 @@ void replay(recording_t *recording)
         if (step->kind == SIGNAL)
             OK(real.signal(cpu, stream, step->set, step->await));
         else if (step->kind == RUN)
-            OK(real.run(cpu, stream, step->jobs, step->count, (fy_extent_t){0}, step->set));
+            OK(real.run(cpu, stream, step->jobs, step->count, (fy_grid_hint_t){0}, step->set));
         else
-            OK(real.serve(cpu, stream, &step->launch, (fy_extent_t){0}));
+            OK(real.run_mailbox(cpu, stream, &step->launch, (fy_grid_hint_t){0}));
     }
 }
 

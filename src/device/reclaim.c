@@ -1,4 +1,4 @@
-#include "device/janitor.h"
+#include "device/reclaim.h"
 
 #include "base/thread.h"
 
@@ -27,7 +27,7 @@ static void *work(void *unused)
         fy_list_t *node = may ? fy_list_pop(&janitor.chores) : NULL;
         pthread_mutex_unlock(&janitor.lock);
         if (node) {
-            fy_chore_t *chore = FY_OWNER(node, fy_chore_t, node);
+            fy_deferred_free_t *chore = FY_OWNER(node, fy_deferred_free_t, node);
             chore->run(chore);
         } else {
             fy_sleep(10 * FY_MS);
@@ -58,7 +58,7 @@ static void summon(void)
             fy_thread_start(&janitor.thread, "ferry-janitor", work, NULL) == FERRY_OK;
 }
 
-void fy_janitor_add(fy_chore_t *chore, size_t bytes)
+void fy_reclaim_add(fy_deferred_free_t *chore, size_t bytes)
 {
     pthread_mutex_lock(&janitor.lock);
     fy_list_append(&janitor.chores, &chore->node);
@@ -68,7 +68,7 @@ void fy_janitor_add(fy_chore_t *chore, size_t bytes)
 }
 
 /* One that takes longer is inside CUDA's wait for the device, which a later park is not part of. */
-void fy_janitor_let_pass(void)
+void fy_reclaim_let_pass(void)
 {
     int64_t deadline = fy_now() + FY_SECOND;
     pthread_mutex_lock(&janitor.lock);
@@ -80,7 +80,7 @@ void fy_janitor_let_pass(void)
     pthread_mutex_unlock(&janitor.lock);
 }
 
-void fy_janitor_wait(int64_t limit)
+void fy_reclaim_wait(int64_t limit)
 {
     int64_t deadline = fy_after(fy_now(), limit);
     pthread_mutex_lock(&janitor.lock);

@@ -1,17 +1,17 @@
 /* The memory through which the host directs a stream. Kernels include this file too.
  *
  * A stream that waits does not yet know what it will copy. It writes `arrived`, parks until `go`
- * reaches its ticket, and runs the jobs that bear that ticket by then, if any. Tickets are even and
- * only grow, so nothing left by an earlier user of the desk can be taken for a later one's. */
-#ifndef FERRY_DEVICE_DESK_H
-#define FERRY_DEVICE_DESK_H
+ * reaches its seq, and runs the jobs that bear that seq by then, if any. Seqs are even and
+ * only grow, so nothing left by an earlier user of the mailbox can be taken for a later one's. */
+#ifndef FERRY_DEVICE_MAILBOX_H
+#define FERRY_DEVICE_MAILBOX_H
 
 #include <stdint.h>
 
 enum {
-    FY_DESK_JOBS = 64,
-    FY_TICKET_STEP = 2,
-    FY_NO_TICKET = 1,
+    FY_MAILBOX_DESCS = 64,
+    FY_SEQ_STEP = 2,
+    FY_NO_SEQ = 1,
     FY_TO_LAYOUT = 1,
     FY_FROM_LAYOUT = 2
 };
@@ -20,36 +20,36 @@ typedef struct {
     char *to;
     const char *from;
     uint64_t bytes;
-    uint32_t ticket;    /* written last */
+    uint32_t seq;       /* written last */
     uint16_t remote;    /* `to` lies outside the device that copies */
     uint16_t scattered; /* which of the two sides point to a fy_layout_t */
     uint64_t offset;    /* in the message, for those sides */
     int64_t shift; /* from the addresses in the source's layout to where they are mapped here */
-} fy_job_t;
+} fy_copy_desc_t;
 
 /* In pinned host memory. The device writes the first cache line and the host the rest. */
 typedef struct {
     uint32_t arrived;
-    uint32_t finished; /* a launch's ticket; a launch of one job adds one if it ran that */
+    uint32_t finished; /* a launch's seq; a launch of one job adds one if it ran that */
     uint32_t device_padding[14];
     uint32_t go;
     uint32_t closed; /* set, it lets every replay of a graph pass its parks */
     uint32_t host_padding[14];
-    fy_job_t jobs[FY_DESK_JOBS];
-} fy_desk_t;
+    fy_copy_desc_t descs[FY_MAILBOX_DESCS];
+} fy_mailbox_t;
 
-/* In device memory: one block reads the desk and passes the jobs on to the others here. Each word
- * holds 32 bits of a job beside the launch's stamp, so that it needs no fence. */
+/* In device memory: one block reads the mailbox and passes the jobs on to the others here. Each
+ * word holds 32 bits of a job beside the launch's stamp, so that it needs no fence. */
 typedef struct {
-    unsigned long long words[FY_DESK_JOBS * sizeof(fy_job_t) / sizeof(uint32_t)];
+    unsigned long long words[FY_MAILBOX_DESCS * sizeof(fy_copy_desc_t) / sizeof(uint32_t)];
     unsigned left, padding[31];
 } fy_scratch_t;
 
 typedef struct {
-    fy_desk_t *desk;
+    fy_mailbox_t *mailbox;
     fy_scratch_t *scratch;
     uint32_t stamp; /* odd and random, unlike whatever the scratch memory held at first */
-    uint32_t ticket;
+    uint32_t seq;
     uint32_t count;    /* of the jobs to look at */
     uint32_t announce; /* write `arrived` first, for a launch that has no park before it */
 } fy_launch_t;
