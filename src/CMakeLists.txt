@@ -6,11 +6,7 @@ check_c_compiler_flag(-mstringop-strategy=libcall FERRY_HAVE_STRINGOP_STRATEGY)
 
 # Each layer is an object library, so that a unit test can link one without the others.
 function(ferry_layer name)
-  set(sources ${ARGN})
-  if(NOT sources)
-    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
-    list(FILTER sources EXCLUDE REGEX "absent\\.c$")
-  endif()
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
   add_library(ferry_${name} OBJECT ${sources})
   target_include_directories(ferry_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include .)
   target_compile_options(ferry_${name} PRIVATE -fno-semantic-interposition
@@ -23,24 +19,25 @@ ferry_layer(base)
 ferry_layer(bootstrap)
 ferry_layer(ucx)
 ferry_layer(device)
+ferry_layer(cpu)
+ferry_layer(runtime)
 ferry_layer(comm)
 ferry_layer(collectives)
 target_link_libraries(ferry_bootstrap PUBLIC ferry_pmix)
 target_link_libraries(ferry_ucx PRIVATE PkgConfig::UCX)
 set_target_properties(ferry_ucx PROPERTIES C_EXTENSIONS ON) # some UCX headers use `asm`
-set_source_files_properties(device/reduce.c PROPERTIES COMPILE_OPTIONS -O3) # to vectorise its loops
+set_source_files_properties(cpu/reduce.c PROPERTIES COMPILE_OPTIONS -O3) # to vectorise its loops
 
 if(FERRY_HAVE_CUDA)
   include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
   ferry_layer(cuda)
-  target_sources(ferry_cuda PRIVATE ${FERRY_KERNEL_IMAGE})
-  target_sources(ferry_cuda PRIVATE ${FERRY_REDUCE_IMAGE})
+  target_sources(ferry_cuda PRIVATE ${FERRY_KERNEL_IMAGE} ${FERRY_REDUCE_IMAGE})
   target_include_directories(ferry_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-  set_source_files_properties(cuda/launch.c PROPERTIES OBJECT_DEPENDS ${FERRY_KERNEL_IMAGE}
-    COMPILE_DEFINITIONS FY_KERNEL_IMAGE="${FERRY_KERNEL_IMAGE}")
-else()
-  ferry_layer(cuda cuda/absent.c)
-  target_sources(ferry_cuda PRIVATE cuda/reduce_absent.c)
+  set_source_files_properties(cuda/launch.c PROPERTIES
+    OBJECT_DEPENDS "${FERRY_KERNEL_IMAGE};${FERRY_REDUCE_IMAGE}"
+    COMPILE_DEFINITIONS
+      "FY_KERNEL_IMAGE=\"${FERRY_KERNEL_IMAGE}\";FY_REDUCE_IMAGE=\"${FERRY_REDUCE_IMAGE}\"")
+  set_source_files_properties(runtime/backends.c PROPERTIES COMPILE_DEFINITIONS FY_WITH_CUDA)
 endif()
 
 add_library(ferry SHARED ${objects})

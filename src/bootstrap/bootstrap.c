@@ -93,14 +93,6 @@ int fy_bootstrap_size(const fy_bootstrap_t *bootstrap)
     return bootstrap->size;
 }
 
-ferry_status_t fy_fail_missing(const fy_bootstrap_t *bootstrap, fy_ranks_t *missing)
-{
-    return fy_fail(FERRY_ERR_BOOTSTRAP,
-                   "%s of %d did not arrive within FERRY_BOOTSTRAP_TIMEOUT (%.1f s passed)",
-                   fy_ranks_words(missing), bootstrap->size,
-                   fy_seconds(fy_now() - bootstrap->start));
-}
-
 /* `record` has room for a header, and `bytes` of payload after it. */
 static ferry_status_t exchange_record(fy_bootstrap_t *bootstrap, ferry_status_t mine, char *record,
                                       size_t bytes, fy_gathered_t *all)

@@ -28,7 +28,4 @@ ferry_status_t fy_pmix_open(fy_bootstrap_t *bootstrap);
 ferry_status_t fy_tcp_root_open(fy_bootstrap_t *bootstrap, const fy_launcher_t *launcher);
 ferry_status_t fy_tcp_member_open(fy_bootstrap_t *bootstrap, const fy_launcher_t *launcher);
 
-/* The error for ranks that the deadline has passed without. */
-ferry_status_t fy_fail_missing(const fy_bootstrap_t *bootstrap, fy_ranks_t *missing);
-
 #endif

@@ -1,5 +1,8 @@
 #include "bootstrap/record.h"
 
+#include "base/clock.h"
+#include "bootstrap/client.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,6 +34,14 @@ const char *fy_ranks_words(fy_ranks_t *ranks)
     if (ranks->unlisted)
         fy_text_add(&text, " and %d more", ranks->unlisted);
     return ranks->words;
+}
+
+ferry_status_t fy_fail_missing(const fy_bootstrap_t *bootstrap, fy_ranks_t *missing)
+{
+    return fy_fail(FERRY_ERR_BOOTSTRAP,
+                   "%s of %d did not arrive within FERRY_BOOTSTRAP_TIMEOUT (%.1f s passed)",
+                   fy_ranks_words(missing), bootstrap->size,
+                   fy_seconds(fy_now() - bootstrap->start));
 }
 
 void fy_copy_printable(char *text, size_t capacity, const char *foreign, size_t bytes)

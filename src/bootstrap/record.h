@@ -46,6 +46,9 @@ typedef struct {
 void fy_ranks_add(fy_ranks_t *ranks, int rank);
 const char *fy_ranks_words(fy_ranks_t *ranks);
 
+/* The error for ranks that the deadline has passed without. */
+ferry_status_t fy_fail_missing(const fy_bootstrap_t *bootstrap, fy_ranks_t *missing);
+
 /* Copies another process's text, cut to fit and with its control characters replaced. */
 void fy_copy_printable(char *text, size_t capacity, const char *foreign, size_t bytes);
 

@@ -1,9 +1,10 @@
 /* What a collective does between its steps: copies and folds, and the memory for them. */
 #include "collectives/call.h"
 #include "comm/comm.h"
-#include "device/reduce.h"
+#include "runtime/backends.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static fy_device_t *gpu_or_null(fy_device_t *device)
 {

@@ -34,7 +34,7 @@ void fy_card_write(fy_card_t *card, const fy_settings_t *settings, int ranks, fy
     struct stat zone = {0};
     fy_gpus_t gpus;
     stat("/proc/self/ns/ipc", &zone);
-    fy_cuda_survey(&gpus);
+    fy_gpus_survey(&gpus);
 
     memset(card, 0, sizeof *card);
     gethostname(card->host, sizeof card->host - 1);

@@ -5,7 +5,7 @@
 
 #include "base/settings.h"
 #include "comm/board.h"
-#include "device/device.h"
+#include "runtime/backends.h"
 
 /* On the wire it ends after the GPUs that there are, and the worker's address follows. */
 typedef struct {

@@ -148,7 +148,7 @@ static ferry_status_t equip(fy_engine_t *engine, const char *net_devices, fy_car
         status = fy_progress_start(engine);
 
     /* Loading the kernels waits for the GPU, which is better done now than in the first post. */
-    fy_device_t *gpu = fy_cuda_current();
+    fy_device_t *gpu = fy_gpus_current();
     fy_port_t *port;
     if (status == FERRY_OK && gpu)
         status = fy_port_get(engine, gpu, &port);

@@ -2,7 +2,7 @@
 #ifndef FERRY_COMM_FRAME_H
 #define FERRY_COMM_FRAME_H
 
-#include "device/device.h"
+#include "runtime/backends.h"
 
 typedef enum {
     /* From a sender to its receiver. `id` names the send. */

@@ -80,7 +80,7 @@ ferry_status_t fy_graph_get(ferry_comm_t *comm, const fy_stream_t *on, fy_graph_
                           &made->blocks};
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);
-    ferry_status_t status = fy_cuda_graph_follow(on, release, made);
+    ferry_status_t status = fy_capture_follow(on, release, made);
     if (status != FERRY_OK) {
         free(made);
         return status;

@@ -86,7 +86,7 @@ void fy_ports_check(fy_engine_t *engine)
 
 void fy_ports_trim(fy_engine_t *engine, int64_t idle, size_t keep)
 {
-    fy_pool_trim(&fy_cpu_device()->staging, idle, keep); /* it packs scattered host memory */
+    fy_pool_trim(&fy_device_cpu()->staging, idle, keep); /* it packs scattered host memory */
     for (fy_port_t *port = engine->helper.ports; port; port = port->next) {
         fy_pool_trim(&port->device->staging, idle, keep);
         fy_pool_trim(&port->device->bounce, idle, keep);

@@ -5,7 +5,7 @@
 
 #include "comm/siding.h"
 #include "comm/types.h"
-#include "device/device.h"
+#include "runtime/backends.h"
 
 typedef struct fy_errand {
     fy_list_t node;

@@ -133,7 +133,7 @@ static void describe_route(const fy_engine_t *engine, const fy_link_t *link,
                            ferry_peer_info_t *info)
 {
     const fy_verdict_t *verdict =
-        fy_link_verdict(link, fy_cuda_count() ? FERRY_DEVICE_CUDA : FERRY_DEVICE_CPU);
+        fy_link_verdict(link, fy_gpus_count() ? FERRY_DEVICE_CUDA : FERRY_DEVICE_CPU);
     int forced = engine->settings.route;
     info->route = verdict->ipc ? FERRY_ROUTE_IPC : FERRY_ROUTE_STAGED;
     if (forced == FERRY_ROUTE_HOST || forced == FERRY_ROUTE_DIRECT)

@@ -199,7 +199,7 @@ static ferry_status_t reserve(ferry_comm_t *comm, fy_plan_t *plan, const fy_stre
 /* Scattered host memory is packed, and from there on the packed bytes are the buffer. */
 static ferry_status_t lay_out(fy_engine_t *engine, fy_plan_t *plan, const fy_stream_t *on)
 {
-    fy_device_t *device = plan->port ? plan->memory.device : fy_cpu_device();
+    fy_device_t *device = plan->port ? plan->memory.device : fy_device_cpu();
     if (plan->port && on->device && on->device != device)
         return fy_fail(FERRY_ERR_UNSUPPORTED,
                        "a scattered buffer needs a stream of its own device, or none");

@@ -168,7 +168,7 @@ size_t ferry_describe(char *text, size_t capacity)
     if (fy_settings_read(&settings) != FERRY_OK)
         fy_text_add(&out, "A setting is refused: %s\n", ferry_last_error());
     fy_ucx_describe(&out);
-    fy_cuda_describe(&out);
+    fy_gpus_describe(&out);
     fy_bootstrap_describe(&settings, &out);
     fy_text_add(&out, "Settings:\n");
     fy_settings_describe(&settings, &out);

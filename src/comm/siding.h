@@ -4,7 +4,7 @@
 #ifndef FERRY_COMM_SIDING_H
 #define FERRY_COMM_SIDING_H
 
-#include "device/device.h"
+#include "runtime/backends.h"
 
 enum {
     FY_SIDINGS = 8

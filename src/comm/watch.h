@@ -5,7 +5,7 @@
 #ifndef FERRY_COMM_WATCH_H
 #define FERRY_COMM_WATCH_H
 
-#include "device/device.h"
+#include "runtime/backends.h"
 
 enum {
     FY_LANES = 64

@@ -72,6 +72,9 @@ typedef struct {
 
 extern fy_driver_t fy_cu;
 
+/* Loads the driver. */
+int fy_cuda_count(void);
+
 /* Whether fy_cuda_count has found GPUs, and this process is not a fork of the one that did. */
 bool fy_cuda_loaded(void);
 

@@ -12,6 +12,7 @@ typedef enum {
     FY_KERNEL_SERVE,
     FY_KERNEL_RUN_ONE,
     FY_KERNEL_RUN_MANY,
+    FY_KERNEL_REDUCE,
     FY_KERNELS
 } fy_kernel_t;
 
@@ -35,7 +36,17 @@ static inline CUdeviceptr fy_gpu_address(const void *pointer)
     return (CUdeviceptr)(uintptr_t)pointer;
 }
 
-ferry_status_t fy_gpu_of_context(CUcontext context, fy_device_t **device);
+static inline bool fy_cuda_stream_is_implicit(CUstream stream)
+{
+    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+/* Each file calls only those that come before it here. */
+
+/* context.c */
+bool fy_gpu_enter(fy_device_t *device);
+void fy_gpu_leave(void);
+ferry_status_t fy_gpu_make_current(fy_device_t *device);
 
 /* Makes the context current for a few calls. A relaxed scope may also make the calls that
  * somebody else's stream capture would forbid. */
@@ -59,6 +70,7 @@ ferry_status_t fy_gpu_copy(fy_device_t *device, void *stream, void *to, const vo
                            size_t bytes);
 ferry_status_t fy_gpu_signal(fy_device_t *device, void *stream, fy_flag_value_t set,
                              fy_flag_value_t await);
+ferry_status_t fy_gpu_follow_capture(const fy_stream_t *on, ferry_task_fn ended, void *argument);
 
 /* event.c */
 extern const fy_event_ops_t fy_gpu_events;
@@ -70,8 +82,21 @@ ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_
                           unsigned count, fy_grid_hint_t extent, fy_flag_value_t set);
 ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
                             fy_grid_hint_t extent);
+ferry_status_t fy_gpu_reduce(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc);
 
 /* memory.c */
+typedef struct {
+    unsigned type, managed;
+    int ordinal;
+    CUcontext context;
+    char *base;
+    size_t bytes;
+    unsigned long long id;
+    CUmemoryPool pool;
+} fy_pointer_attributes_t;
+
+/* Host memory that CUDA does not know yields zeros. */
+CUresult fy_cuda_query_pointer(const void *pointer, fy_pointer_attributes_t *found);
 ferry_status_t fy_gpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,
                             fy_memory_t *memory);
 ferry_status_t fy_gpu_pin(fy_device_t *device, void *memory, size_t bytes);
@@ -82,5 +107,20 @@ bool fy_gpu_export(const fy_memory_t *memory, fy_handle_t *handle);
 ferry_status_t fy_gpu_map(fy_device_t *device, const fy_handle_t *handle, size_t bytes,
                           void **mapped);
 void fy_gpu_unmap(fy_device_t *device, void *mapped);
+
+/* device.c */
+fy_uuid_t fy_cuda_uuid(CUdevice ordinal);
+ferry_status_t fy_gpu_of_context(CUcontext context, fy_device_t **device);
+ferry_status_t fy_cuda_device(int index, fy_device_t **device);
+fy_device_t *fy_cuda_current(void);
+
+/* resolve.c */
+ferry_status_t fy_cuda_resolve_stream(void *handle, fy_device_t *hint, fy_stream_t *resolved);
+ferry_status_t fy_cuda_classify(const void *pointer, fy_device_t *hint, fy_memory_t *memory);
+void fy_cuda_locate(const void *pointer, size_t bytes, ferry_memory_info_t *info);
+
+/* trace.c */
+void fy_cuda_trace_push(const char *name);
+void fy_cuda_trace_pop(void);
 
 #endif

@@ -1,7 +1,7 @@
 /* Loads and launches the kernels, which are built into the library. */
 #include "cuda/gpu.h"
 #include "cuda/kernels.h"
-#include "device/reduce.h"
+#include "device/reduce_math.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,29 +13,36 @@ enum {
     LARGE_THREADS = 256,
     SMALL_THREADS = 128,
     WORD_BYTES = 16,
-    THREAD_BYTES = 2 * WORD_BYTES
+    THREAD_BYTES = 2 * WORD_BYTES,
+    REDUCE_BLOCKS_PER_MULTIPROCESSOR = 32
 };
 
 __asm__(".pushsection .rodata\n"
         ".balign 16\n"
         "fy_kernel_image: .incbin \"" FY_KERNEL_IMAGE "\"\n"
+        ".balign 16\n"
+        "fy_reduce_image: .incbin \"" FY_REDUCE_IMAGE "\"\n"
         ".popsection");
 extern const char fy_kernel_image[] __attribute__((visibility("hidden")));
+extern const char fy_reduce_image[] __attribute__((visibility("hidden")));
 
 /* A kernel that is loaded lazily, behind a parked stream, would stall the process. Asking for an
  * attribute loads it now. */
 static CUresult load_kernels(fy_gpu_t *gpu)
 {
     static const char *const names[FY_KERNELS] = {
-        [FY_KERNEL_SERVE_ONE] = "ferry_serve_one",
-        [FY_KERNEL_SERVE] = "ferry_serve",
-        [FY_KERNEL_RUN_ONE] = "ferry_run_one",
-        [FY_KERNEL_RUN_MANY] = "ferry_run_many",
+        [FY_KERNEL_SERVE_ONE] = "ferry_serve_one", [FY_KERNEL_SERVE] = "ferry_serve",
+        [FY_KERNEL_RUN_ONE] = "ferry_run_one",     [FY_KERNEL_RUN_MANY] = "ferry_run_many",
+        [FY_KERNEL_REDUCE] = "ferry_fold",
     };
-    CUmodule module;
-    CUresult result = fy_cu.ModuleLoadData(&module, fy_kernel_image);
+    CUmodule copies;
+    CUmodule reductions;
+    CUresult result = fy_cu.ModuleLoadData(&copies, fy_kernel_image);
+    if (result == CUDA_SUCCESS)
+        result = fy_cu.ModuleLoadData(&reductions, fy_reduce_image);
     for (int i = 0; i < FY_KERNELS && result == CUDA_SUCCESS; i++) {
         int registers;
+        CUmodule module = i == FY_KERNEL_REDUCE ? reductions : copies;
         result = fy_cu.ModuleGetFunction(&gpu->kernels[i], module, names[i]);
         if (result == CUDA_SUCCESS)
             result =
@@ -62,8 +69,6 @@ ferry_status_t fy_gpu_prepare(fy_device_t *device)
     if (!gpu->prepared) {
         fy_scope_t scope = fy_scope_enter(device, true);
         status = fy_scope_leave(scope, load_kernels(gpu), "loading Ferry's kernels");
-        if (status == FERRY_OK)
-            status = fy_reduce_prepare(device);
         device->can_park = !launches_block();
         gpu->prepared = status == FERRY_OK;
     }
@@ -131,4 +136,12 @@ ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_
     if (status != FERRY_OK || kernel_sets || !set.flag)
         return status;
     return fy_gpu_signal(device, stream, set, (fy_flag_value_t){0});
+}
+
+ferry_status_t fy_gpu_reduce(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc)
+{
+    size_t wanted = desc->count * fy_type_size(desc->type) / (LARGE_THREADS * WORD_BYTES) + 1;
+    size_t most = (size_t)fy_gpu_of(device)->multiprocessors * REDUCE_BLOCKS_PER_MULTIPROCESSOR;
+    grid_t grid = {.columns = (unsigned)FY_MIN(wanted, most), .rows = 1, .threads = LARGE_THREADS};
+    return launch_kernel(device, stream, FY_KERNEL_REDUCE, grid, (void *[]){(void *)desc});
 }

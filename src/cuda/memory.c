@@ -1,20 +1,9 @@
-/* GPU memory: its kinds, its allocation, and CUDA IPC. */
+/* GPU memory: its attributes, its allocation, and CUDA IPC. */
 #include "cuda/gpu.h"
 
 #include <string.h>
 
-typedef struct {
-    unsigned type, managed;
-    int ordinal;
-    CUcontext context;
-    char *base;
-    size_t bytes;
-    unsigned long long id;
-    CUmemoryPool pool;
-} attributes_t;
-
-/* Host memory that CUDA does not know yields zeros. */
-static CUresult query(const void *pointer, attributes_t *found)
+CUresult fy_cuda_query_pointer(const void *pointer, fy_pointer_attributes_t *found)
 {
     CUpointer_attribute names[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -24,78 +13,15 @@ static CUresult query(const void *pointer, attributes_t *found)
     };
     void *values[] = {&found->type, &found->managed, &found->ordinal, &found->context,
                       &found->base, &found->bytes,   &found->id,      &found->pool};
-    *found = (attributes_t){0};
+    *found = (fy_pointer_attributes_t){0};
     return fy_cu.PointerGetAttributes(FY_COUNT(names), names, values, fy_gpu_address(pointer));
-}
-
-static ferry_status_t find_owner(const attributes_t *found, fy_device_t *hint, fy_device_t **owner)
-{
-    bool adopt = hint && hint->kind == FERRY_DEVICE_CUDA &&
-                 (found->managed || (!found->context && hint->index == found->ordinal));
-    if (adopt) {
-        *owner = hint;
-        return FERRY_OK;
-    }
-    if (found->context)
-        return fy_gpu_of_context(found->context, owner);
-    *owner = fy_cuda_current();
-    if (*owner && (*owner)->index == found->ordinal)
-        return FERRY_OK;
-    return fy_cuda_device(FY_MAX(found->ordinal, 0), owner);
-}
-
-/* Each attribute costs time, and one is enough for memory that CUDA does not know. */
-static bool is_plain_host_memory(const void *pointer)
-{
-    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-    unsigned type = 0;
-    fy_cu.PointerGetAttributes(1, &name, (void *[]){&type}, fy_gpu_address(pointer));
-    return type == 0;
-}
-
-ferry_status_t fy_cuda_classify(const void *pointer, fy_device_t *hint, fy_memory_t *memory)
-{
-    /* With a CUDA stream at hand the memory is likely the GPU's, and one query is the cheapest. */
-    if (!fy_cuda_loaded() || (!hint && is_plain_host_memory(pointer)))
-        return FERRY_OK;
-    attributes_t found;
-    ferry_status_t status = fy_cuda_check(query(pointer, &found), "cuPointerGetAttributes");
-    if (status != FERRY_OK || (found.type != CU_MEMORYTYPE_DEVICE && !found.managed))
-        return status;
-    *memory = (fy_memory_t){
-        .base = found.base,
-        .bytes = found.bytes,
-        .id = found.id,
-        .kind = FERRY_MEMORY_DEVICE,
-        /* Memory from cuMemMap and from pools belongs to no context. */
-        .exportable = found.context && !found.managed && !found.pool,
-        .managed = found.managed,
-    };
-    return find_owner(&found, hint, &memory->device);
-}
-
-void fy_cuda_locate(const void *pointer, size_t bytes, ferry_memory_info_t *info)
-{
-    attributes_t first;
-    attributes_t last;
-    if (!fy_cuda_loaded() || query(pointer, &first) != CUDA_SUCCESS || !first.type)
-        return;
-    bool pinned = first.type == CU_MEMORYTYPE_HOST && !first.managed;
-    if (pinned && (query((const char *)pointer + bytes - 1, &last) != CUDA_SUCCESS ||
-                   last.type != first.type || last.id != first.id))
-        return;
-    *info = (ferry_memory_info_t){
-        .kind = pinned ? FERRY_MEMORY_PINNED : FERRY_MEMORY_DEVICE,
-        .device = {FERRY_DEVICE_CUDA, FY_MAX(first.ordinal, 0)},
-        .base = first.base,
-        .bytes = first.bytes,
-    };
 }
 
 bool fy_gpu_exists(const fy_memory_t *memory)
 {
-    attributes_t found;
-    return query(memory->base, &found) == CUDA_SUCCESS && found.type && found.id == memory->id;
+    fy_pointer_attributes_t found;
+    return fy_cuda_query_pointer(memory->base, &found) == CUDA_SUCCESS && found.type &&
+           found.id == memory->id;
 }
 
 ferry_status_t fy_gpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,
@@ -115,8 +41,8 @@ ferry_status_t fy_gpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind
     if (status != FERRY_OK)
         return fy_fail(status, "cannot allocate %zu bytes of %s memory: %s", bytes,
                        pinned ? "pinned" : "GPU", ferry_last_error());
-    attributes_t found;
-    query(made.pointer, &found);
+    fy_pointer_attributes_t found;
+    fy_cuda_query_pointer(made.pointer, &found);
     memory->base = made.pointer;
     memory->id = found.id;
     memory->exportable = !pinned;

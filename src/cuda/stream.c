@@ -1,65 +1,7 @@
 /* CUDA streams, and the work on them that needs no kernel of Ferry's. */
 #include "cuda/gpu.h"
 
-static bool is_implicit(CUstream stream)
-{
-    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-}
-
-static ferry_status_t find_device(CUstream stream, fy_device_t *hint, fy_device_t **device)
-{
-    if (is_implicit(stream)) {
-        *device = fy_cuda_current();
-        if (!*device && hint && hint->kind == FERRY_DEVICE_CUDA)
-            *device = hint;
-        if (!*device)
-            return fy_fail(FERRY_ERR_INVALID,
-                           "stream is a default CUDA stream, but this thread has no CUDA context; "
-                           "call cudaSetDevice first");
-        return FERRY_OK;
-    }
-    CUcontext context;
-    if (fy_cuda_check(fy_cu.StreamGetCtx(stream, &context), "cuStreamGetCtx") != FERRY_OK)
-        return fy_fail(FERRY_ERR_INVALID, "stream is not usable: %s", ferry_last_error());
-    return fy_gpu_of_context(context, device);
-}
-
-/* Asking a capturing stream for its id would spoil the capture. */
-static CUresult find_capture(fy_stream_t *stream)
-{
-    CUstreamCaptureStatus capture;
-    cuuint64_t id = 0;
-    CUgraph graph = NULL;
-    CUresult result = fy_cu.StreamGetCaptureInfo(stream->handle, &capture, &id, &graph, NULL, NULL);
-    if (result == CUDA_SUCCESS && capture != CU_STREAM_CAPTURE_STATUS_ACTIVE)
-        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-    stream->capture = id + 1;
-    stream->graph = graph;
-    stream->identity = (stream->capture << 47 ^ (uintptr_t)stream->handle) | UINT64_C(1) << 62;
-    return result;
-}
-
-ferry_status_t fy_cuda_stream(void *handle, fy_device_t *hint, fy_stream_t *resolved)
-{
-    if (!fy_cuda_count())
-        return fy_fail(FERRY_ERR_UNSUPPORTED, "stream is a CUDA stream, but %s", fy_cuda_absence());
-    ferry_status_t status = find_device(handle, hint, &resolved->device);
-    if (status != FERRY_OK)
-        return status;
-
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    unsigned long long id = 0;
-    fy_scope_t scope = fy_scope_enter(resolved->device, false);
-    CUresult result = fy_cu.StreamIsCapturing(handle, &capture);
-    resolved->handle = handle;
-    if (result == CUDA_SUCCESS && capture != CU_STREAM_CAPTURE_STATUS_NONE)
-        result = find_capture(resolved);
-    else if (result == CUDA_SUCCESS && fy_cu.StreamGetId(handle, &id) == CUDA_SUCCESS)
-        resolved->identity = id + 1;
-    return fy_scope_leave(scope, result, "asking whether the stream is being captured");
-}
-
-ferry_status_t fy_cuda_graph_follow(const fy_stream_t *on, ferry_task_fn ended, void *argument)
+ferry_status_t fy_gpu_follow_capture(const fy_stream_t *on, ferry_task_fn ended, void *argument)
 {
     CUuserObject object;
     fy_scope_t scope = fy_scope_enter(on->device, true);
@@ -87,7 +29,7 @@ ferry_status_t fy_gpu_stream_create(fy_device_t *device, bool urgent, void **str
 void fy_gpu_stream_destroy(fy_device_t *device, void *stream)
 {
     fy_scope_t scope = fy_scope_enter(device, true);
-    if (!is_implicit(stream))
+    if (!fy_cuda_stream_is_implicit(stream))
         fy_cu.StreamDestroy(stream);
     fy_scope_leave(scope, CUDA_SUCCESS, NULL);
 }

@@ -1,5 +1,5 @@
 /* NVTX ranges, where the toolkit has the header. */
-#include "device/device.h"
+#include "cuda/gpu.h"
 
 #if __has_include(<nvtx3/nvToolsExt.h>)
 #include <nvtx3/nvToolsExt.h>
@@ -8,12 +8,12 @@
 #define nvtxRangePop() (void)0
 #endif
 
-void fy_trace_push(const char *name)
+void fy_cuda_trace_push(const char *name)
 {
     nvtxRangePushA(name);
 }
 
-void fy_trace_pop(void)
+void fy_cuda_trace_pop(void)
 {
     nvtxRangePop();
 }

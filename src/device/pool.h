@@ -3,7 +3,7 @@
 #define FERRY_DEVICE_POOL_H
 
 #include "base/list.h"
-#include "device/memory.h"
+#include "device/registry.h"
 
 #include <pthread.h>
 

@@ -1,19 +1,18 @@
-/* Reductions on a device. */
+/* The description of a reduction. Kernels include this file too. */
 #ifndef FERRY_DEVICE_REDUCE_H
 #define FERRY_DEVICE_REDUCE_H
 
-#include "device/device.h"
-#include "device/reduce_math.h"
+#include <ferry/collectives.h>
 
-/* Loads the device's kernel, which a parked stream could hold up. Cheap when repeated. */
-ferry_status_t fy_reduce_prepare(fy_device_t *device);
-
-/* Enqueues the fold on the stream, or runs it on this thread if `on` has no device. */
-ferry_status_t fy_reduce(const fy_stream_t *on, const fy_reduce_desc_t *fold);
-
-/* ---- CUDA ---- */
-
-ferry_status_t fy_cuda_reduce_prepare(fy_device_t *device);
-ferry_status_t fy_cuda_reduce(const fy_stream_t *on, const fy_reduce_desc_t *fold);
+/* Combines an array from each rank, in rank order. */
+typedef struct {
+    char *to; /* may be `own` */
+    const char *own;
+    const char *others; /* those of the ranks after `rank`, going round, `stride` bytes apart */
+    size_t stride, count;
+    int rank, ranks;
+    ferry_type_t type;
+    ferry_reduction_t reduction;
+} fy_reduce_desc_t;
 
 #endif

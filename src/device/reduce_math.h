@@ -3,7 +3,8 @@
 #ifndef FERRY_DEVICE_REDUCE_MATH_H
 #define FERRY_DEVICE_REDUCE_MATH_H
 
-#include <ferry/collectives.h>
+#include "device/reduce.h"
+
 #include <string.h>
 
 #ifdef __CUDACC__
@@ -11,17 +12,6 @@
 #else
 #define FY_MATH static inline
 #endif
-
-/* Combines an array from each rank, in rank order. */
-typedef struct {
-    char *to; /* may be `own` */
-    const char *own;
-    const char *others; /* those of the ranks after `rank`, going round, `stride` bytes apart */
-    size_t stride, count;
-    int rank, ranks;
-    ferry_type_t type;
-    ferry_reduction_t reduction;
-} fy_reduce_desc_t;
 
 FY_MATH const char *fy_fold_source(const fy_reduce_desc_t *fold, int rank)
 {
@@ -131,5 +121,18 @@ FY_MATH uint16_t fy_to_float16(float value)
     }
 
 FY_TYPES(FY_DEFINE_MATH)
+
+#define FY_SIZE_CASE(name, element, ...)                                                           \
+    case FERRY_##name:                                                                             \
+        return sizeof(element);
+
+/* Zero for an unknown type. */
+FY_MATH size_t fy_type_size(ferry_type_t type)
+{
+    switch (type) {
+        FY_TYPES(FY_SIZE_CASE) /* NOLINT(bugprone-branch-clone): types share sizes */
+    }
+    return 0;
+}
 
 #endif

@@ -147,3 +147,22 @@ void fy_slot_give(fy_slot_t *slot)
         fy_list_prepend(&slots->free[slot->kind], &slot->node);
     pthread_mutex_unlock(&slots->lock);
 }
+
+ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_slot_t *slot)
+{
+    fy_flag_value_t set = {.flag = &slot->mailbox->arrived, .value = slot->issued + 1};
+    ferry_status_t status =
+        on->device->ops->signal(on->device, on->handle, set, (fy_flag_value_t){0});
+    if (status == FERRY_OK)
+        slot->issued = set.value;
+    return status;
+}
+
+void fy_flag_slot_give(fy_slot_t *slot)
+{
+    if (!fy_flag_reached(&slot->mailbox->arrived, slot->issued)) {
+        slot->owed = &slot->mailbox->arrived;
+        slot->owed_value = slot->issued;
+    }
+    fy_slot_give(slot);
+}

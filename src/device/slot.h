@@ -5,7 +5,7 @@
 
 #include "base/list.h"
 #include "device/mailbox.h"
-#include "device/memory.h"
+#include "device/registry.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -56,6 +56,12 @@ void fy_slot_reset(fy_slot_t *slot);
 
 /* With `owed` set, the slot is not used again until that write has come. */
 void fy_slot_give(fy_slot_t *slot);
+
+/* Has the stream raise the slot's flag to its next value, which is then `issued`. */
+ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_slot_t *slot);
+
+/* Gives back a flag that a stream may yet raise to `issued`. */
+void fy_flag_slot_give(fy_slot_t *slot);
 
 /* The thread that would launch a kernel races one that may learn that it has nothing to do. Only
  * the first to take the option gets true, even if the slot has passed to another user by then. */

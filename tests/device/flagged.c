@@ -3,8 +3,9 @@
 #include "support.h"
 
 #include "base/clock.h"
-#include "device/moment.h"
 #include "device/reclaim.h"
+#include "runtime/backends.h"
+#include "runtime/event_record.h"
 
 static ferry_status_t find_a_fault(fy_device_t *device)
 {
@@ -17,7 +18,7 @@ static fy_stream_t pretend_gpu_stream(bool faulty)
     static fy_device_ops_t ops[2];
     static fy_device_t gpus[2];
     if (!gpus[faulty].ops) {
-        ops[faulty] = *fy_cpu_device()->ops;
+        ops[faulty] = *fy_device_cpu()->ops;
         ops[faulty].probe = faulty ? find_a_fault : NULL;
         fy_device_init(&gpus[faulty], &ops[faulty], (ferry_device_t){FERRY_DEVICE_CUDA, 0});
     }

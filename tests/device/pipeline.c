@@ -2,8 +2,9 @@
  * themselves, which runs it on the CPU device too. */
 #include "support.h"
 
-#include "device/pageable.h"
 #include "device/reclaim.h"
+#include "runtime/backends.h"
+#include "runtime/pageable.h"
 
 static void copy_pageable(buffer_t device, buffer_t host, bool upload, ferry_stream_t stream)
 {
@@ -72,9 +73,9 @@ TEST(a_lost_device_ends_its_copies, ALONE_AND(TEST_CPU))
     flag_t hold = stream_hold(job.stream);
     copy_pageable(device, host, false, job.stream);
     CHECK(fy_parks > 0);
-    fy_cpu_device()->lost = true;
+    fy_device_cpu()->lost = true;
     await_no_duty_threads();
-    fy_cpu_device()->lost = false;
+    fy_device_cpu()->lost = false;
     EQUAL(fy_parks, 0);
     stream_release(hold);
 }

@@ -17,7 +17,7 @@ function(inside_test program)
   endif()
 endfunction()
 
-inside_test(ferry-test-graphs graphs.c recorder.c WRAP fy_stream_resolve fy_cuda_graph_follow)
+inside_test(ferry-test-graphs graphs.c recorder.c WRAP fy_stream_resolve fy_capture_follow)
 function(graph_suite name)
   suite(cpu.graphs_${name} PROGRAM ferry-test-graphs ENV ${ARGN} LABELS sanitize CASES graphs)
   suite(gpu.graphs_${name} PROGRAM ferry-test-graphs ENV ${ARGN} CASES graphs)

@@ -1,7 +1,7 @@
 /* What a send puts on its stream, and what it keeps off it. */
 #include "comm/siding.h"
-#include "device/device.h"
 #include "pass.h"
+#include "runtime/backends.h"
 
 #include <signal.h>
 

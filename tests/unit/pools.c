@@ -1,7 +1,7 @@
 /* What the pools hold once a burst is over. All pools and flags are allocated through the calls
  * wrapped here, apart from the first mailboxes. */
-#include "device/device.h"
 #include "pass.h"
+#include "runtime/backends.h"
 
 #include <stdatomic.h>
 

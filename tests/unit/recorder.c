@@ -1,7 +1,7 @@
 #include "recorder.h"
 
 #include "buffers.h"
-#include "device/device.h"
+#include "runtime/backends.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -83,7 +83,7 @@ static ferry_status_t record_serve(fy_device_t *device, void *stream, const fy_l
 
 __attribute__((constructor)) static void intercept_the_cpu_device(void)
 {
-    fy_device_t *cpu = fy_cpu_device();
+    fy_device_t *cpu = fy_device_cpu();
     real = recording_ops = *cpu->ops;
     recording_ops.signal = record_signal;
     recording_ops.run = record_run;
@@ -94,7 +94,7 @@ __attribute__((constructor)) static void intercept_the_cpu_device(void)
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
 __typeof__(fy_stream_resolve) __real_fy_stream_resolve, __wrap_fy_stream_resolve;
-__typeof__(fy_cuda_graph_follow) __real_fy_cuda_graph_follow, __wrap_fy_cuda_graph_follow;
+__typeof__(fy_capture_follow) __real_fy_capture_follow, __wrap_fy_capture_follow;
 
 ferry_status_t __wrap_fy_stream_resolve(ferry_stream_t stream, fy_device_t *hint, fy_stream_t *on)
 {
@@ -106,11 +106,10 @@ ferry_status_t __wrap_fy_stream_resolve(ferry_stream_t stream, fy_device_t *hint
     return status;
 }
 
-ferry_status_t __wrap_fy_cuda_graph_follow(const fy_stream_t *on, ferry_task_fn ended,
-                                           void *argument)
+ferry_status_t __wrap_fy_capture_follow(const fy_stream_t *on, ferry_task_fn ended, void *argument)
 {
     if (job.cuda)
-        return __real_fy_cuda_graph_follow(on, ended, argument);
+        return __real_fy_capture_follow(on, ended, argument);
     current->ended = ended;
     current->argument = argument;
     return FERRY_OK;
@@ -140,7 +139,7 @@ recording_t *record_end(void)
 
 void replay(recording_t *recording)
 {
-    fy_device_t *cpu = fy_cpu_device();
+    fy_device_t *cpu = fy_device_cpu();
     void *stream = job.stream.handle;
     ON_GPU(cudaGraphLaunch(recording->executable, stream));
     for (int i = 0; i < recording->count; i++) {

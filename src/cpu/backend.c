@@ -1,0 +1,243 @@
+/* The CPU device. Each task does what the CUDA device's call or kernel of the same name does. */
+#include "cpu/backend.h"
+
+#include "base/shm.h"
+#include "base/thread.h"
+#include "cpu/stream.h"
+#include "device/flag.h"
+#include "device/layout.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PARK_SPIN (200 * FY_US)
+
+typedef struct {
+    fy_task_t task;
+    ferry_task_fn function;
+    void *argument;
+    fy_launch_t launch;
+    fy_flag_value_t set, await;
+    unsigned count;
+    fy_copy_desc_t descs[];
+} step_t;
+
+static void serve_mailbox(const fy_launch_t *launch)
+{
+    fy_mailbox_t *mailbox = launch->mailbox;
+    bool ran = false;
+    if (launch->announce)
+        fy_flag_write(&mailbox->arrived, launch->seq);
+    for (unsigned i = 0; i < launch->count; i++) {
+        const fy_copy_desc_t *job = &mailbox->descs[i];
+        if (fy_flag_read(&job->seq) != launch->seq)
+            continue;
+        fy_copy_desc_run(job);
+        ran = true;
+    }
+    fy_flag_write(&mailbox->finished, launch->seq + ran);
+}
+
+static void run_step(fy_task_t *task)
+{
+    step_t *step = FY_OWNER(task, step_t, task);
+    if (step->function)
+        step->function(step->argument);
+    if (step->launch.mailbox)
+        serve_mailbox(&step->launch);
+    for (unsigned i = 0; i < step->count; i++)
+        fy_copy_desc_run(&step->descs[i]);
+    if (step->await.rewind)
+        fy_flag_write(step->await.flag, step->await.value - FY_SEQ_STEP);
+    if (step->set.flag)
+        fy_flag_raise(step->set.flag, step->set.value);
+    if (step->await.flag && !(step->await.closable && fy_flag_read(step->await.flag + 1)))
+        fy_flag_await(step->await.flag, step->await.value, PARK_SPIN);
+}
+
+static ferry_status_t submit(void *stream, const step_t *model, const fy_copy_desc_t *jobs)
+{
+    step_t *step = malloc(sizeof *step + model->count * sizeof *jobs);
+    if (!step)
+        return fy_fail_memory("a stream task");
+    *step = *model;
+    step->task.run = run_step;
+    if (jobs)
+        memcpy(step->descs, jobs, model->count * sizeof *jobs);
+    fy_cpu_stream_submit(stream, &step->task);
+    return FERRY_OK;
+}
+
+static ferry_status_t cpu_call(fy_device_t *device, void *stream, ferry_task_fn task,
+                               void *argument)
+{
+    (void)device;
+    return submit(stream, &(step_t){.function = task, .argument = argument}, NULL);
+}
+
+static ferry_status_t cpu_copy(fy_device_t *device, void *stream, void *to, const void *from,
+                               size_t bytes)
+{
+    (void)device;
+    return submit(stream, &(step_t){.count = 1},
+                  &(fy_copy_desc_t){.to = to, .from = from, .bytes = bytes});
+}
+
+static ferry_status_t cpu_signal(fy_device_t *device, void *stream, fy_flag_value_t set,
+                                 fy_flag_value_t await)
+{
+    (void)device;
+    return submit(stream, &(step_t){.set = set, .await = await}, NULL);
+}
+
+static ferry_status_t cpu_run(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
+                              unsigned count, fy_grid_hint_t extent, fy_flag_value_t set)
+{
+    (void)device, (void)extent;
+    return submit(stream, &(step_t){.count = count, .set = set}, jobs);
+}
+
+static ferry_status_t cpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                                fy_grid_hint_t extent)
+{
+    (void)device, (void)extent;
+    return submit(stream, &(step_t){.launch = *launch}, NULL);
+}
+
+static ferry_status_t cpu_stream_create(fy_device_t *device, bool urgent, void **stream)
+{
+    (void)device, (void)urgent;
+    fy_cpu_stream_t *made = NULL;
+    ferry_status_t status = fy_cpu_stream_create(&made);
+    *stream = made;
+    return status;
+}
+
+static void cpu_stream_destroy(fy_device_t *device, void *stream)
+{
+    (void)device;
+    fy_cpu_stream_destroy(stream);
+}
+
+static ferry_status_t cpu_synchronize(fy_device_t *device, void *stream)
+{
+    (void)device;
+    fy_cpu_stream_synchronize(stream);
+    return FERRY_OK;
+}
+
+/* When shared segments run out, device memory is private and travels through stand-ins. */
+static ferry_status_t cpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,
+                                fy_memory_t *memory)
+{
+    static atomic_uint_fast64_t ids;
+    (void)device;
+    memory->base = kind == FERRY_MEMORY_DEVICE ? fy_shm_create(bytes, &memory->segment) : NULL;
+    memory->exportable = memory->base;
+    memory->id = ++ids;
+    return memory->base ? FERRY_OK : fy_heap_alloc(bytes, &memory->base);
+}
+
+static void cpu_free(const fy_memory_t *memory)
+{
+    if (memory->exportable)
+        fy_shm_detach(memory->base);
+    else
+        free(memory->base);
+}
+
+static bool cpu_exists(const fy_memory_t *memory)
+{
+    fy_memory_t now;
+    return fy_memory_lookup(memory->base, &now) && now.device == memory->device &&
+           now.id == memory->id;
+}
+
+static bool cpu_export(const fy_memory_t *memory, fy_handle_t *handle)
+{
+    *handle = (fy_handle_t){0};
+    memcpy(handle->bytes, &memory->segment, sizeof memory->segment);
+    return memory->exportable;
+}
+
+static ferry_status_t cpu_map(fy_device_t *device, const fy_handle_t *handle, size_t bytes,
+                              void **mapped)
+{
+    (void)device;
+    int segment;
+    memcpy(&segment, handle->bytes, sizeof segment);
+    *mapped = fy_shm_attach(segment, bytes);
+    return *mapped ? FERRY_OK : fy_fail_errno(FERRY_ERR_DEVICE, errno, "shmat");
+}
+
+static void cpu_unmap(fy_device_t *device, void *mapped)
+{
+    (void)device;
+    fy_shm_detach(mapped);
+}
+
+static const fy_device_ops_t cpu_ops = {
+    .stream_create = cpu_stream_create,
+    .stream_destroy = cpu_stream_destroy,
+    .synchronize = cpu_synchronize,
+    .call = cpu_call,
+    .copy = cpu_copy,
+    .signal = cpu_signal,
+    .run = cpu_run,
+    .run_mailbox = cpu_serve,
+    .reduce = fy_cpu_reduce,
+    .alloc = cpu_alloc,
+    .free = cpu_free,
+    .exists = cpu_exists,
+    .export = cpu_export,
+    .map = cpu_map,
+    .unmap = cpu_unmap,
+};
+
+static fy_device_t cpu;
+
+static void init_cpu(void)
+{
+    fy_device_init(&cpu, &cpu_ops, (ferry_device_t){FERRY_DEVICE_CPU, 0});
+    cpu.can_park = true;
+}
+
+fy_device_t *fy_cpu_device(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, init_cpu);
+    return &cpu;
+}
+
+static int count_devices(void)
+{
+    return 1;
+}
+
+static ferry_status_t get_device(int index, fy_device_t **device)
+{
+    (void)index;
+    *device = fy_cpu_device();
+    return FERRY_OK;
+}
+
+/* The device was set up before it made the stream. */
+static ferry_status_t resolve_stream(void *handle, fy_device_t *hint, fy_stream_t *resolved)
+{
+    (void)hint;
+    if (!handle)
+        return fy_fail(FERRY_ERR_INVALID, "stream is a CPU stream with a NULL handle");
+    resolved->device = &cpu;
+    resolved->handle = handle;
+    resolved->identity = fy_cpu_stream_identity(handle);
+    return FERRY_OK;
+}
+
+const fy_backend_t fy_cpu_backend = {
+    .count = count_devices,
+    .get = get_device,
+    .info = fy_cpu_info,
+    .resolve_stream = resolve_stream,
+};

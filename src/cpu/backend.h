@@ -1,0 +1,18 @@
+/* The CPU device, which always exists. */
+#ifndef FERRY_CPU_BACKEND_H
+#define FERRY_CPU_BACKEND_H
+
+#include "device/backend.h"
+
+extern const fy_backend_t fy_cpu_backend;
+
+fy_device_t *fy_cpu_device(void);
+
+/* info.c */
+ferry_status_t fy_cpu_info(int index, ferry_device_info_t *info);
+
+/* reduce.c. The first enqueues what the second does on the calling thread. */
+ferry_status_t fy_cpu_reduce(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc);
+void fy_cpu_reduce_now(const fy_reduce_desc_t *desc);
+
+#endif

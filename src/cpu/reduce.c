@@ -1,0 +1,60 @@
+/* The CPU's reductions. */
+#include "cpu/backend.h"
+#include "device/reduce_math.h"
+
+#include <stdlib.h>
+
+enum {
+    TILE = 512 /* elements whose partial results stay in the cache */
+};
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
+#define DEFINE_LOOP(name, element, wide, ...)                                                      \
+    static void fold_##name(const fy_reduce_desc_t *fold, size_t start, size_t count)              \
+    {                                                                                              \
+        wide partial[TILE];                                                                        \
+        ferry_reduction_t reduction = fold->reduction;                                             \
+        const element *from = (const element *)fy_fold_source(fold, 0) + start;                    \
+        element *to = (element *)fold->to + start;                                                 \
+        for (size_t i = 0; i < count; i++)                                                         \
+            partial[i] = fy_widen_##name(from[i]);                                                 \
+        for (int rank = 1; rank < fold->ranks; rank++) {                                           \
+            from = (const element *)fy_fold_source(fold, rank) + start;                            \
+            for (size_t i = 0; i < count; i++)                                                     \
+                partial[i] = fy_combine_##name(partial[i], fy_widen_##name(from[i]), reduction);   \
+        }                                                                                          \
+        for (size_t i = 0; reduction == FERRY_AVERAGE && i < count; i++)                           \
+            partial[i] /= (wide)fold->ranks;                                                       \
+        for (size_t i = 0; i < count; i++)                                                         \
+            to[i] = fy_narrow_##name(partial[i]);                                                  \
+    }
+FY_TYPES(DEFINE_LOOP)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+#define LOOP_ROW(name, ...) [FERRY_##name] = fold_##name,
+static void (*const loops[])(const fy_reduce_desc_t *desc, size_t start,
+                             size_t count) = {FY_TYPES(LOOP_ROW)};
+
+void fy_cpu_reduce_now(const fy_reduce_desc_t *desc)
+{
+    for (size_t start = 0; start < desc->count; start += TILE)
+        loops[desc->type](desc, start, FY_MIN(desc->count - start, (size_t)TILE));
+}
+
+static void run_and_free(void *desc)
+{
+    fy_cpu_reduce_now(desc);
+    free(desc);
+}
+
+ferry_status_t fy_cpu_reduce(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc)
+{
+    fy_reduce_desc_t *copy = malloc(sizeof *copy);
+    if (!copy)
+        return fy_fail_memory("a reduction");
+    *copy = *desc;
+    ferry_status_t status = device->ops->call(device, stream, run_and_free, copy);
+    if (status != FERRY_OK)
+        free(copy);
+    return status;
+}

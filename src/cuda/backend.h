@@ -1,0 +1,9 @@
+/* NVIDIA's GPUs. This is the one header of the folder that needs no CUDA toolkit. */
+#ifndef FERRY_CUDA_BACKEND_H
+#define FERRY_CUDA_BACKEND_H
+
+#include "device/backend.h"
+
+extern const fy_backend_t fy_cuda_backend;
+
+#endif

@@ -1,0 +1,120 @@
+/* The device of each context. Nothing here makes a context but fy_cuda_device. */
+#include "cuda/gpu.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static pthread_mutex_t gpus_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic(fy_gpu_t *) gpus_known;
+
+static const fy_device_ops_t gpu_ops = {
+    .stream_create = fy_gpu_stream_create,
+    .stream_destroy = fy_gpu_stream_destroy,
+    .synchronize = fy_gpu_synchronize,
+    .call = fy_gpu_call,
+    .copy = fy_gpu_copy,
+    .signal = fy_gpu_signal,
+    .run = fy_gpu_run,
+    .run_mailbox = fy_gpu_serve,
+    .reduce = fy_gpu_reduce,
+    .alloc = fy_gpu_alloc,
+    .free = fy_gpu_free,
+    .exists = fy_gpu_exists,
+    .export = fy_gpu_export,
+    .map = fy_gpu_map,
+    .unmap = fy_gpu_unmap,
+    .pin = fy_gpu_pin,
+    .unpin = fy_gpu_unpin,
+    .prepare = fy_gpu_prepare,
+    .health = fy_gpu_health,
+    .enter = fy_gpu_enter,
+    .leave = fy_gpu_leave,
+    .make_current = fy_gpu_make_current,
+    .probe = fy_gpu_probe,
+    .follow_capture = fy_gpu_follow_capture,
+    .events = &fy_gpu_events,
+};
+
+fy_uuid_t fy_cuda_uuid(CUdevice ordinal)
+{
+    CUuuid native = {{0}};
+    fy_uuid_t uuid;
+    fy_cu.DeviceGetUuid(&native, ordinal);
+    memcpy(uuid.bytes, native.bytes, sizeof uuid.bytes);
+    return uuid;
+}
+
+static fy_gpu_t *find(unsigned long long context_id)
+{
+    fy_gpu_t *gpu = gpus_known;
+    while (gpu && gpu->context_id != context_id)
+        gpu = gpu->next;
+    return gpu;
+}
+
+static ferry_status_t add(CUcontext context, unsigned long long context_id)
+{
+    fy_gpu_t *gpu = calloc(1, sizeof *gpu);
+    if (!gpu)
+        return fy_fail_memory("a device");
+    gpu->context = context;
+    gpu->context_id = context_id;
+
+    CUdevice ordinal = 0;
+    int multiprocessors = 0;
+    fy_scope_t scope = fy_scope_enter(&gpu->device, false);
+    CUresult result = fy_cu.CtxGetDevice(&ordinal);
+    if (result == CUDA_SUCCESS)
+        result = fy_cu.DeviceGetAttribute(&multiprocessors,
+                                          CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal);
+    ferry_status_t status = fy_scope_leave(scope, result, "cuCtxGetDevice");
+    if (status != FERRY_OK) {
+        free(gpu);
+        return status;
+    }
+    fy_device_init(&gpu->device, &gpu_ops, (ferry_device_t){FERRY_DEVICE_CUDA, ordinal});
+    gpu->device.uuid = fy_cuda_uuid(ordinal);
+    gpu->multiprocessors = (unsigned)multiprocessors;
+    gpu->next = gpus_known;
+    gpus_known = gpu;
+    return FERRY_OK;
+}
+
+ferry_status_t fy_gpu_of_context(CUcontext context, fy_device_t **device)
+{
+    unsigned long long id = 0;
+    ferry_status_t status = fy_cuda_check(fy_cu.CtxGetId(context, &id), "cuCtxGetId");
+    if (status == FERRY_OK && !find(id)) {
+        pthread_mutex_lock(&gpus_lock);
+        status = find(id) ? FERRY_OK : add(context, id);
+        pthread_mutex_unlock(&gpus_lock);
+    }
+    if (status == FERRY_OK)
+        *device = &find(id)->device;
+    return status;
+}
+
+ferry_status_t fy_cuda_device(int index, fy_device_t **device)
+{
+    static _Atomic(CUcontext) primaries[FY_GPUS_MAX];
+    if (index >= FY_GPUS_MAX)
+        return fy_fail(FERRY_ERR_UNSUPPORTED, "Ferry uses only the first %d GPUs", FY_GPUS_MAX);
+    CUcontext context = primaries[index];
+    if (context && fy_gpu_of_context(context, device) == FERRY_OK)
+        return FERRY_OK;
+    ferry_status_t status =
+        fy_cuda_check(fy_cu.DevicePrimaryCtxRetain(&context, index), "cuDevicePrimaryCtxRetain");
+    if (status != FERRY_OK)
+        return status;
+    primaries[index] = context;
+    return fy_gpu_of_context(context, device);
+}
+
+fy_device_t *fy_cuda_current(void)
+{
+    CUcontext context = NULL;
+    fy_device_t *device = NULL;
+    if (fy_cuda_count() && fy_cu.CtxGetCurrent(&context) == CUDA_SUCCESS && context)
+        fy_gpu_of_context(context, &device);
+    return device;
+}

@@ -1,0 +1,67 @@
+/* Allocates and pins memory, and remembers both, so that they can be told from foreign pointers. */
+#ifndef FERRY_DEVICE_REGISTRY_H
+#define FERRY_DEVICE_REGISTRY_H
+
+#include <ferry/device.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+typedef struct fy_device fy_device_t;
+typedef struct fy_stream fy_stream_t;
+
+/* An allocation. All zero describes host memory that Ferry knows nothing about. */
+typedef struct {
+    fy_device_t *device;
+    char *base;
+    size_t bytes;
+    uint64_t id; /* never reused by this kind of device in this process */
+    ferry_memory_kind_t kind;
+    int segment;     /* the CPU device's number for it */
+    bool exportable; /* another process may be able to map it */
+    bool managed;
+} fy_memory_t;
+
+enum {
+    FY_ALIGNMENT = 256
+};
+
+/* Whom an allocation is for. Ferry's own never comes from an outside allocator. */
+typedef enum {
+    FY_FOR_FERRY,
+    FY_FOR_USER,
+    FY_FOR_WORKSPACE
+} fy_origin_t;
+
+/* Takes it from the heap, aligned and not remembered. */
+ferry_status_t fy_heap_alloc(size_t bytes, char **base);
+
+ferry_status_t fy_memory_alloc(fy_device_t *device, ferry_memory_kind_t kind, size_t bytes,
+                               fy_memory_t *memory);
+ferry_status_t fy_memory_alloc_for(fy_origin_t origin, fy_device_t *device,
+                                   ferry_memory_kind_t kind, size_t bytes, fy_memory_t *memory);
+ferry_status_t fy_memory_free(void *base);
+ferry_status_t fy_memory_free_for_user(void *base); /* refuses all but FY_FOR_USER */
+
+ferry_status_t fy_memory_pin(fy_device_t *owner, void *memory, size_t bytes);
+ferry_status_t fy_memory_unpin(void *memory, size_t bytes);
+
+/* Finds the allocation around a pointer. */
+bool fy_memory_lookup(const void *pointer, fy_memory_t *memory);
+
+/* The same, for the CPU device's device memory, which no driver knows. While there is none, a
+ * transfer need not look. */
+bool fy_memory_lookup_cpu_device(const void *pointer, fy_memory_t *memory);
+extern atomic_size_t fy_cpu_device_allocations;
+
+/* Describes a pinned range or an allocation, or else returns false and plain host memory. */
+bool fy_memory_info(const void *pointer, ferry_memory_info_t *info);
+
+/* The user's hooks. A zero allocator is the device's own. */
+void fy_memory_set_allocator(fy_device_t *device, ferry_memory_kind_t kind,
+                             ferry_allocator_t allocator);
+void fy_memory_set_callback(ferry_memory_fn callback, void *context);
+
+/* Tells the user's callback, if there is one. */
+void fy_memory_report(ferry_memory_change_t change, const fy_memory_t *memory);
+
+#endif
