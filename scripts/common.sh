@@ -148,6 +148,30 @@ stay_on_loopback() {
     export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 }
 
+# CTest shows nothing of a suite that passes, so this reads its log for the cases that were skipped
+# or never ran, and prints a line for each reason. CTest itself names the suites skipped as a whole.
+list_untested() {
+    local log=$1/Testing/Temporary/LastTest.log
+    [[ -f $log ]] || return 0
+    awk '
+        function count(n, noun) { return n " " noun (n == 1 ? "" : "s") }
+        function reason() { return substr($0, index($0, ": ") + 2) }
+        /^[0-9]+\/[0-9]+ Test: / { suite = $3; ran = 0; split("", here) }
+        /^skip .*: |^skipped: / { here[reason()]++ }
+        /^[0-9]+ passed, [0-9]+ failed, / { ran = $1 + $3; if ($7) here[reason()] += $7 }
+        /<end of output>$/ {
+            for (why in here) {
+                if (!ran) { whole[why]++; continue }
+                cases[why] += here[why]
+                suites[why] = suites[why] ", " suite " (" here[why] ")"
+            }
+        }
+        END {
+            for (why in cases) print "  " count(cases[why], "case") " in" substr(suites[why], 2) ": " why
+            for (why in whole) print "  " count(whole[why], "whole suite") ": " why
+        }' "$log" | sort -rn | sed '1i Not tested:'
+}
+
 # run_each FUNCTION NAME...: calls the function with each name, whether or not the one before failed.
 run_each() {
     local function=$1 name start result summary=() outcome=0

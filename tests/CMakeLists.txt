@@ -1,3 +1,5 @@
+set(unittests ${CMAKE_CURRENT_SOURCE_DIR}/harness/unittests.py)
+
 add_subdirectory(harness)
 add_subdirectory(transfers)
 

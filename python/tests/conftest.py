@@ -1,6 +1,7 @@
 """Starts the selected tests' jobs ahead of them, FERRY_TEST_JOBS at a time."""
 
 import os
+import re
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -22,6 +23,13 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="there is no GPU"))
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """A job that passes may have skipped tests of its own, which every rank then reports."""
+    for report in terminalreporter.stats.get("passed", []):
+        for line in dict.fromkeys(re.findall(r"(?m)^(?:SKIPPED|skip) (.*)", report.capstdout)):
+            terminalreporter.write_line(f"SKIPPED inside {report.head_line}: {line}")
 
 
 @pytest.fixture(scope="session")

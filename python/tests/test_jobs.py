@@ -102,7 +102,7 @@ def test_any_order_of_imports_beside_an_mpi_that_uses_ucx(job: Job, outcome: Out
 @each(Job("cpu", "plain", 1, (str(HOSTS), "Backend")))
 def test_mpirun_across_hosts(job: Job, outcome: Outcome) -> None:
     if outcome.codes == [SKIPPED]:
-        pytest.skip(re.findall(r"skipped (.*)", outcome.logs[0])[0])
+        pytest.skip(re.findall(r"(?m)^skip .*?: (.*)", outcome.logs[0])[0])
     assert outcome.codes == [0]
 
 

@@ -35,6 +35,6 @@ if(FERRY_HAVE_MPI)
   add_test(NAME cpu.collectives_against_mpi COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/against_mpi.sh
            ${MPIEXEC_EXECUTABLE} $<TARGET_FILE:collectives-against-mpi>)
 else()
-  add_test(NAME cpu.collectives_against_mpi COMMAND sh -c "echo built without MPI && exit 77")
+  add_test(NAME cpu.collectives_against_mpi COMMAND sh -c "echo skipped: this build has no MPI && exit 77")
 endif()
 set_tests_properties(cpu.collectives_against_mpi PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)

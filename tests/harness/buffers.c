@@ -42,8 +42,6 @@ const char *device_open(void)
     const backend_t *chosen = job.cuda ? &cuda_backend : &cpu_backend;
 #else
     const backend_t *chosen = &cpu_backend;
-    if (job.cuda)
-        return "this build has no CUDA";
 #endif
     const char *missing = chosen->open();
     if (missing)

@@ -15,20 +15,31 @@
 /* When everything hangs, the first few failures say all there is to say. */
 #define MS_SPENT_ON_FAILURES 45000
 
+/* A case with one count of ranks and one variant. */
+typedef struct {
+    const test_case_t *test;
+    order_t order;
+    char name[256];
+} instance_t;
+
 typedef struct {
     options_t options;
     bool list;
     char **patterns;
     int pattern_count;
+    instance_t *instances;
+    int instance_count;
     crew_t crew;
-    int passed, failed, skipped, not_run;
+    int passed, failed, skipped;
     int64_t failing_ms;
-    bool unavailable;
+    bool had_device;
+    char stopped_by[NOTE_MAX]; /* Why the remaining cases are not run. */
 } run_t;
 
 static const char usage[] =
     "usage: %s [options] [pattern | !pattern]...\n"
     "Runs the cases whose names start with a pattern (* and ? match) and with no !pattern.\n"
+    "Each pattern must name a case of the device and the length that the options choose.\n"
     "  --device=cpu|cuda  the device under test (cpu)\n"
     "  --full             the gigabyte and thousand-round forms, and no other case\n"
     "  --slowdown=N       multiply every deadline by N\n"
@@ -140,47 +151,56 @@ static report_t execute(run_t *run, const test_case_t *test, order_t order)
     return report;
 }
 
-static void record(run_t *run, const char *name, const report_t *report, int64_t ms)
+static void record(run_t *run, const instance_t *instance, const report_t *report, int64_t ms)
 {
     const char *verdict = "skip";
     if (report->kind == REPORT_PASSED) {
         verdict = "ok";
         run->passed++;
+        run->had_device = run->had_device || !(instance->test->flags & TEST_COLD);
     } else if (report->kind == REPORT_FAILED) {
         verdict = "FAIL";
         run->failed++;
         run->failing_ms += ms;
     } else {
         run->skipped++;
-        run->unavailable = report->kind == REPORT_UNAVAILABLE;
     }
-    printf("%-4s %6.2fs %s%s%s\n", verdict, (double)ms / 1000, name, report->reason[0] ? ": " : "",
-           report->reason);
+    printf("%-4s %6.2fs %s%s%s\n", verdict, (double)ms / 1000, instance->name,
+           report->reason[0] ? ": " : "", report->reason);
 }
 
-static void consider(run_t *run, const test_case_t *test, order_t order)
+/* False if it was not run. */
+static bool run_instance(run_t *run, const instance_t *instance)
 {
-    char name[256];
-    const char *file = base_name(test->file);
-    snprintf(name, sizeof name, "%.*s.%s/%d%s%s", (int)strcspn(file, "."), file, test->name,
-             order.size, test->variants ? "/" : "",
-             test->variants ? test->variants[order.variant] : "");
-    if (!is_named(run, name))
-        return;
+    if (run->failing_ms > (int64_t)MS_SPENT_ON_FAILURES * run->options.slowdown)
+        snprintf(run->stopped_by, sizeof run->stopped_by, "the failures took too long");
+    if (run->stopped_by[0])
+        return false;
 
-    if (run->list) {
-        puts(name);
-    } else if (run->unavailable ||
-               run->failing_ms > (int64_t)MS_SPENT_ON_FAILURES * run->options.slowdown) {
-        run->not_run++;
-    } else {
-        int64_t start = test_now_ms();
-        report_t report = execute(run, test, order);
-        record(run, name, &report, test_now_ms() - start);
+    int64_t start = test_now_ms();
+    report_t report = execute(run, instance->test, instance->order);
+    if (report.kind == REPORT_UNAVAILABLE) {
+        snprintf(run->stopped_by, sizeof run->stopped_by, "%s", report.reason);
+        return false;
     }
+    record(run, instance, &report, test_now_ms() - start);
+    return true;
 }
 
-static void consider_every_form(run_t *run, int index)
+static void add_instance(run_t *run, const test_case_t *test, order_t order)
+{
+    run->instances = realloc(run->instances, (run->instance_count + 1) * sizeof *run->instances);
+    if (!run->instances)
+        abort();
+    instance_t *instance = &run->instances[run->instance_count++];
+    *instance = (instance_t){.test = test, .order = order};
+    const char *file = base_name(test->file);
+    snprintf(instance->name, sizeof instance->name, "%.*s.%s/%d%s%s", (int)strcspn(file, "."), file,
+             test->name, order.size, test->variants ? "/" : "",
+             test->variants ? test->variants[order.variant] : "");
+}
+
+static void add_instances(run_t *run, int index)
 {
     const test_case_t *test = case_at(index);
     if (!belongs_to_run(run, test->flags))
@@ -193,23 +213,66 @@ static void consider_every_form(run_t *run, int index)
         order.size = test->ranks[i];
         order.variant = 0;
         do
-            consider(run, test, order);
+            add_instance(run, test, order);
         while (test->variants && test->variants[++order.variant]);
     }
 }
 
-static int summarise(const run_t *run)
+/* A pattern that outlives the renaming of its case would take that case out of a suite. */
+static bool every_pattern_names_a_case(const run_t *run)
 {
-    printf("%d passed, %d failed, %d skipped, %d not run\n", run->passed, run->failed, run->skipped,
-           run->not_run);
-    if (run->failed)
+    bool all = true;
+    for (int i = 0; i < run->pattern_count; i++) {
+        const char *pattern = run->patterns[i];
+        bool found = false;
+        for (int j = 0; j < run->instance_count && !found; j++)
+            found = starts_with_pattern(run->instances[j].name, pattern + (pattern[0] == '!'));
+        if (!found)
+            fprintf(stderr, "'%s' names no case; see --list\n", pattern);
+        all = all && found;
+    }
+    return all;
+}
+
+static bool choose_instances(run_t *run)
+{
+    for (int index = 0; index < case_count(); index++)
+        add_instances(run, index);
+    if (!every_pattern_names_a_case(run))
+        return false;
+
+    int kept = 0;
+    for (int i = 0; i < run->instance_count; i++)
+        if (is_named(run, run->instances[i].name))
+            run->instances[kept++] = run->instances[i];
+    run->instance_count = kept;
+    if (!kept)
+        fprintf(stderr, "the patterns and options leave no case\n");
+    return kept > 0;
+}
+
+static int list_chosen(const run_t *run)
+{
+    for (int i = 0; i < run->instance_count; i++)
+        puts(run->instances[i].name);
+    return EXIT_SUCCESS;
+}
+
+/* scripts/common.sh reads the closing line, and those of skipped cases. */
+static int run_chosen(run_t *run)
+{
+    int not_run = 0;
+    crew_open(&run->crew, NULL);
+    for (int i = 0; i < run->instance_count; i++)
+        not_run += !run_instance(run, &run->instances[i]);
+    if (!crew_close(&run->crew))
+        run->failed++;
+
+    printf("%d passed, %d failed, %d skipped, %d not run%s%s\n", run->passed, run->failed,
+           run->skipped, not_run, not_run ? ": " : "", run->stopped_by);
+    if (run->failed || (not_run && run->had_device))
         return EXIT_FAILURE;
-    if (run->passed)
-        return EXIT_SUCCESS;
-    if (run->skipped)
-        return EXIT_SKIP;
-    fprintf(stderr, "no case has such a name; see --list\n");
-    return EXIT_USAGE;
+    return run->passed && !not_run ? EXIT_SUCCESS : EXIT_SKIP;
 }
 
 int test_main(int argc, char **argv)
@@ -222,6 +285,13 @@ int test_main(int argc, char **argv)
         fprintf(stderr, usage, argv[0]);
         return EXIT_USAGE;
     }
+#ifndef TEST_WITH_CUDA
+    /* The patterns may name cases that were not compiled. */
+    if (run.options.cuda) {
+        puts("skipped: this build has no CUDA");
+        return EXIT_SKIP;
+    }
+#endif
     job.cuda = run.options.cuda;
     setvbuf(stdout, NULL, _IOLBF, 0);
     setenv("UCX_NET_DEVICES", "lo", 1);
@@ -231,10 +301,9 @@ int test_main(int argc, char **argv)
     setenv("UCX_MEM_EVENTS", "n", 1);
 #endif
 
-    crew_open(&run.crew, NULL);
-    for (int index = 0; index < case_count(); index++)
-        consider_every_form(&run, index);
-    if (!crew_close(&run.crew))
-        run.failed++;
-    return run.list ? EXIT_SUCCESS : summarise(&run);
+    int status = EXIT_USAGE;
+    if (choose_instances(&run))
+        status = run.list ? list_chosen(&run) : run_chosen(&run);
+    free(run.instances);
+    return status;
 }

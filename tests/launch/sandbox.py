@@ -18,10 +18,12 @@ import unittest
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "harness"))
+import unittests
+
 RANK = os.environ.get("FERRY_TEST_RANK", "launch-rank")
 INSIDE = "FERRY_TEST_SANDBOX" in os.environ
 PATIENCE = 60.0
-SKIPPED = 77
 
 _NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"]
 _PREPARE = "ip link set lo up && mount -t sysfs none /sys && mount -t tmpfs none /dev/shm"
@@ -148,7 +150,4 @@ def main() -> None:
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     if not INSIDE:
         _enter_namespaces()
-    result = unittest.main(exit=False, verbosity=2).result
-    if not result.wasSuccessful():
-        sys.exit(1)
-    sys.exit(SKIPPED if len(result.skipped) >= result.testsRun else 0)
+    unittests.main("__main__")

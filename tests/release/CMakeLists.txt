@@ -10,13 +10,12 @@ endif()
 set(environment
   TOOLS_BUILD=${PROJECT_BINARY_DIR} TOOLS_VERSION=${PROJECT_VERSION} TOOLS_MPIRUN= TOOLS_SANITIZE=
   TOOLS_CMAKE=${CMAKE_COMMAND} RELEASE_CPACK=${CMAKE_CPACK_COMMAND} RELEASE_CONFIG=$<CONFIG>
-  PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} PYTHONDONTWRITEBYTECODE=1)
+  PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}:${PROJECT_SOURCE_DIR}/tests/tools PYTHONDONTWRITEBYTECODE=1)
 
-foreach(name abi.Exports abi.Baseline abi.Changes includes.Includes listings.Listings
-             packages.Tarball packages.Deb subproject.FetchContent)
+foreach(name abi.Exports abi.Baseline abi.Changes includes.Includes layers.Faults
+             listings.Listings packages.Tarball packages.Deb subproject.FetchContent)
   string(TOLOWER release.${name} test)
-  add_test(NAME ${test}
-           COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/tests/tools/run.py test_${name})
+  add_test(NAME ${test} COMMAND Python3::Interpreter ${unittests} test_${name})
   set_tests_properties(${test} PROPERTIES
     ENVIRONMENT "${environment}" LABELS release SKIP_RETURN_CODE 77 TIMEOUT 300)
 endforeach()

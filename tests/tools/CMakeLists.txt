@@ -10,6 +10,13 @@ add_library(tools-saboteur MODULE saboteur.c)
 target_include_directories(tools-saboteur PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tools-saboteur PRIVATE ${CMAKE_DL_LIBS})
 
+add_executable(ferry-test-samples ../harness/main.c ../harness/samples.c)
+target_link_libraries(ferry-test-samples PRIVATE test_harness ferry)
+target_link_options(ferry-test-samples PRIVATE LINKER:--wrap=device_open)
+if(FERRY_HAVE_CUDA)
+  target_link_libraries(ferry-test-samples PRIVATE CUDA::cudart_static)
+endif()
+
 set(mpirun "")
 if(FERRY_HAVE_MPI)
   set(mpirun ${MPIEXEC_EXECUTABLE})
@@ -18,7 +25,7 @@ set(environment
   TOOLS_BUILD=${PROJECT_BINARY_DIR} TOOLS_VERSION=${PROJECT_VERSION} TOOLS_MPIRUN=${mpirun}
   TOOLS_CMAKE=${CMAKE_COMMAND} TOOLS_SANITIZE=${FERRY_SANITIZE}
   TOOLS_SABOTEUR=$<TARGET_FILE:tools-saboteur> PYTHONDONTWRITEBYTECODE=1
-  UBSAN_OPTIONS=halt_on_error=1)
+  PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR} UBSAN_OPTIONS=halt_on_error=1)
 if(FERRY_SANITIZE MATCHES thread)
   # UCX's hook on madvise runs after ThreadSanitizer has torn down an exiting thread, and crashes.
   list(APPEND environment UCX_MEM_EVENTS=no)
@@ -27,7 +34,7 @@ endif()
 # tools_test(<module>.<class> [label...]) runs one class of test_<module>.py.
 function(tools_test name)
   string(TOLOWER tools.${name} test)
-  add_test(NAME ${test} COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/run.py test_${name})
+  add_test(NAME ${test} COMMAND Python3::Interpreter ${unittests} test_${name})
   set_tests_properties(${test} PROPERTIES
     ENVIRONMENT "${environment}" LABELS "${ARGN}" SKIP_RETURN_CODE 77 TIMEOUT 300)
 endfunction()
@@ -40,6 +47,8 @@ tools_test(bench.Peers)
 tools_test(bench.Sabotage)
 tools_test(bench.Gpu gpu)
 tools_test(bench.ScatteredOnGpu gpu)
+tools_test(harness.Runner)
+tools_test(harness.Summary)
 tools_test(info.Info sanitize)
 tools_test(info.Mpirun)
 tools_test(examples.Hello)

@@ -36,6 +36,13 @@ if(FERRY_HAVE_CUDA)
   target_compile_definitions(ferry-test-late PRIVATE TEST_WITH_CUDA)
 endif()
 
+# A suite that is seldom run would keep a dead pattern for long, so its cases are at least listed.
+function(check_patterns name program)
+  if(FERRY_HAVE_CUDA OR NOT name MATCHES "^gpu")
+    add_test(NAME patterns.${name} COMMAND ${program} --list ${ARGN})
+  endif()
+endfunction()
+
 # suite(<cpu|gpu>.<name> [PROGRAM target] [FULL] [ENV NAME=value...] [LABELS...] CASES pattern...)
 function(suite name)
   cmake_parse_arguments(arg "FULL" "PROGRAM" "ENV;LABELS;CASES" ${ARGN})
@@ -57,6 +64,9 @@ function(suite name)
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT ${timeout}
     RUN_SERIAL ${arg_FULL})
+  if(arg_FULL)
+    check_patterns(${name} ${arg_PROGRAM} ${arg_CASES})
+  endif()
 endfunction()
 
 # The cases whose outcome depends on the route, and the few that touch each path of a fallback.
@@ -148,14 +158,16 @@ find_program(COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
 # host waits, and launches once the peer's buffer is mapped.
 set(memcheck_auto FERRY_HOST_WAITS=on)
 set(memcheck_staged FERRY_ROUTE=staged)
+set(memcheck_cases matrix.a_few matrix.every_misalignment layouts.any_layout*device_to_device
+    lengths.a_long*/device_to_device lengths.a_misfit*/device_long teardown.abort*/device)
+check_patterns(gpu.memcheck ferry-test --device=cuda ${memcheck_cases})
 foreach(route auto staged)
   if(COMPUTE_SANITIZER)
     add_test(NAME gpu.memcheck_${route} COMMAND ${COMPUTE_SANITIZER} --tool memcheck
       --target-processes all --report-api-errors no --error-exitcode 1
-      $<TARGET_FILE:ferry-test> --device=cuda --slowdown=4 matrix.a_few matrix.every_misalignment layouts.any_layout*device_to_device
-      lengths.a_long*/device_to_device lengths.a_misfit*/device_long teardown.abort*/device)
+      $<TARGET_FILE:ferry-test> --device=cuda --slowdown=4 ${memcheck_cases})
   else()
-    add_test(NAME gpu.memcheck_${route} COMMAND sh -c "echo compute-sanitizer was not found && exit 77")
+    add_test(NAME gpu.memcheck_${route} COMMAND sh -c "echo skipped: compute-sanitizer was not found && exit 77")
   endif()
   set_tests_properties(gpu.memcheck_${route} PROPERTIES
     ENVIRONMENT "${memcheck_${route}}" LABELS "gpu;long;memcheck" SKIP_RETURN_CODE 77 TIMEOUT 300)

@@ -1,4 +1,4 @@
-/* Stand-ins, put in place by the linker, for the calls through which Ferry acquires something. */
+/* Wrappers, put in place by the linker, for the calls through which Ferry acquires something. */
 #ifndef TRANSFERS_WRAPPERS_H
 #define TRANSFERS_WRAPPERS_H
 
