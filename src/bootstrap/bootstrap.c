@@ -9,7 +9,7 @@
 /* A process has one place in its launcher's job, so its threads start communicators in turn. */
 static atomic_flag launcher_busy = ATOMIC_FLAG_INIT;
 
-static ferry_status_t take_turn(fy_bootstrap_t *bootstrap)
+static ferry_status_t lock_launcher(fy_bootstrap_t *bootstrap)
 {
     while (atomic_flag_test_and_set(&launcher_busy)) {
         if (fy_now() >= bootstrap->deadline)
@@ -17,7 +17,7 @@ static ferry_status_t take_turn(fy_bootstrap_t *bootstrap)
                                                 "launcher for all of FERRY_BOOTSTRAP_TIMEOUT");
         fy_sleep(5 * FY_MS);
     }
-    bootstrap->has_turn = true;
+    bootstrap->holds_launcher = true;
     return FERRY_OK;
 }
 
@@ -45,7 +45,7 @@ static ferry_status_t open_launcher(fy_bootstrap_t *bootstrap, const fy_settings
         bootstrap->client = &alone;
         return FERRY_OK;
     }
-    status = take_turn(bootstrap);
+    status = lock_launcher(bootstrap);
     if (status != FERRY_OK)
         return status;
     if (launcher.client == FY_BOOTSTRAP_PMIX)
@@ -78,7 +78,7 @@ void fy_bootstrap_close(fy_bootstrap_t *bootstrap)
         return;
     if (bootstrap->client && bootstrap->client->close)
         bootstrap->client->close(bootstrap);
-    if (bootstrap->has_turn)
+    if (bootstrap->holds_launcher)
         atomic_flag_clear(&launcher_busy);
     free(bootstrap);
 }

@@ -17,8 +17,8 @@ struct fy_bootstrap {
     void *state; /* the client's */
     int rank, size;
     int64_t start, deadline;
-    bool has_turn; /* to use the launcher */
-    bool failed;   /* an exchange has, so the ranks are no longer in step */
+    bool holds_launcher; /* which one thread may use at a time */
+    bool failed;         /* an exchange has, so the ranks are no longer in step */
 };
 
 /* Each sets `client` once there is something to close, also if it then fails. The callback and

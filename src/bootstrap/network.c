@@ -14,9 +14,9 @@
 
 static const uint8_t mapped_prefix[12] = {[10] = 0xff, [11] = 0xff};
 
-static bool is_ipv4(const fy_link_t *link)
+static bool is_ipv4(const fy_netif_t *netif)
 {
-    return memcmp(link->address, mapped_prefix, sizeof mapped_prefix) == 0;
+    return memcmp(netif->address, mapped_prefix, sizeof mapped_prefix) == 0;
 }
 
 static void copy_address(const struct sockaddr *from, int family, uint8_t address[16])
@@ -64,14 +64,14 @@ static bool exists(const char *interface, const char *pattern)
     return result == 0;
 }
 
-static fy_link_kind_t kind_of(const struct ifaddrs *entry)
+static fy_netif_kind_t kind_of(const struct ifaddrs *entry)
 {
     if (exists(entry->ifa_name, "bridge"))
-        return exists(entry->ifa_name, "brif/*") ? FY_LINK_DOUBTFUL : FY_LINK_DEAD_END;
-    return entry->ifa_flags & IFF_NOARP ? FY_LINK_DOUBTFUL : FY_LINK_PLAIN;
+        return exists(entry->ifa_name, "brif/*") ? FY_NETIF_DOUBTFUL : FY_NETIF_DEAD_END;
+    return entry->ifa_flags & IFF_NOARP ? FY_NETIF_DOUBTFUL : FY_NETIF_PLAIN;
 }
 
-static void note_link(fy_network_t *network, const struct ifaddrs *entry, int family)
+static void note_netif(fy_network_t *network, const struct ifaddrs *entry, int family)
 {
     const unsigned active = IFF_UP | IFF_RUNNING;
     const struct sockaddr *address = entry->ifa_addr;
@@ -82,18 +82,18 @@ static void note_link(fy_network_t *network, const struct ifaddrs *entry, int fa
         return;
     }
     /* A name with a colon is an alias, which UCX does not list. */
-    if (strchr(entry->ifa_name, ':') || network->link_count == FY_LINKS_MAX ||
+    if (strchr(entry->ifa_name, ':') || network->netif_count == FY_NETIFS_MAX ||
         (family == AF_INET6 &&
          IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr)))
         return;
-    for (uint32_t i = 0; i < network->link_count; i++)
-        if (strcmp(network->links[i].name, entry->ifa_name) == 0)
+    for (uint32_t i = 0; i < network->netif_count; i++)
+        if (strcmp(network->netifs[i].name, entry->ifa_name) == 0)
             return;
-    fy_link_t *link = &network->links[network->link_count++];
-    snprintf(link->name, sizeof link->name, "%s", entry->ifa_name);
-    copy_address(address, family, link->address);
-    link->prefix = prefix_of(entry, family);
-    link->kind = (uint8_t)kind_of(entry);
+    fy_netif_t *netif = &network->netifs[network->netif_count++];
+    snprintf(netif->name, sizeof netif->name, "%s", entry->ifa_name);
+    copy_address(address, family, netif->address);
+    netif->prefix = prefix_of(entry, family);
+    netif->kind = (uint8_t)kind_of(entry);
 }
 
 static void name_stack(fy_network_t *network)
@@ -115,16 +115,16 @@ ferry_status_t fy_network_survey(fy_network_t *network)
         return fy_fail_errno(FERRY_ERR_TRANSPORT, errno, "listing the network interfaces");
     /* Like UCX, take an interface's first IPv4 address, and IPv6 only where it has none. */
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
-        note_link(network, entry, AF_INET);
+        note_netif(network, entry, AF_INET);
     for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next)
-        note_link(network, entry, AF_INET6);
+        note_netif(network, entry, AF_INET6);
     freeifaddrs(entries);
     name_stack(network);
     return FERRY_OK;
 }
 
 /* Connecting a datagram socket only consults the routing table. */
-int fy_network_route(const fy_network_t *network, const fy_link_t *remote)
+int fy_network_route(const fy_network_t *network, const fy_netif_t *remote)
 {
     union {
         struct sockaddr any;
@@ -146,20 +146,20 @@ int fy_network_route(const fy_network_t *network, const fy_link_t *remote)
     bool routed = connect(fd, &end.any, length) == 0 && getsockname(fd, &end.any, &length) == 0;
     close(fd);
     copy_address(&end.any, family, source);
-    for (uint32_t i = 0; routed && i < network->link_count; i++)
-        if (memcmp(network->links[i].address, source, sizeof source) == 0)
+    for (uint32_t i = 0; routed && i < network->netif_count; i++)
+        if (memcmp(network->netifs[i].address, source, sizeof source) == 0)
             return (int)i;
     return -1;
 }
 
-void fy_network_add_link(fy_text_t *text, const fy_link_t *link)
+void fy_network_add_netif(fy_text_t *text, const fy_netif_t *netif)
 {
     char address[INET6_ADDRSTRLEN] = "";
-    if (is_ipv4(link))
-        inet_ntop(AF_INET, link->address + sizeof mapped_prefix, address, sizeof address);
+    if (is_ipv4(netif))
+        inet_ntop(AF_INET, netif->address + sizeof mapped_prefix, address, sizeof address);
     else
-        inet_ntop(AF_INET6, link->address, address, sizeof address);
-    fy_text_add(text, "%s %s", link->name, address);
+        inet_ntop(AF_INET6, netif->address, address, sizeof address);
+    fy_text_add(text, "%s %s", netif->name, address);
 }
 
 void fy_network_add_name(fy_text_t *list, const char *name)

@@ -11,10 +11,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#define ROLL_CALL_TIME FY_SECOND
+#define LOOKUP_TIME FY_SECOND
 
 /* PMIx may answer after a wait has been given up, so what its callbacks touch is static.
- * The turn that bootstrap.c grants guards the fields that the lock does not. */
+ * The launcher lock of bootstrap.c guards the fields that the lock does not. */
 static struct {
     fy_pmix_t pmix;
     fy_pmix_proc_t self;
@@ -26,16 +26,16 @@ static struct {
 
     pthread_mutex_t lock;
     pthread_cond_t answered;
-    int open_fences, open_questions;
+    int open_fences, open_lookups;
     int fence_status;
 } job = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 typedef struct {
     fy_pmix_proc_t proc;
     bool present;
-} question_t;
+} lookup_t;
 
-static question_t *questions; /* of the one roll call that a process can come to */
+static lookup_t *lookups; /* a process looks for missing ranks at most once */
 
 static ferry_status_t fail_call(const char *call, int result)
 {
@@ -131,37 +131,37 @@ static void on_fence(int result, void *context)
 
 static void on_answer(int result, fy_pmix_value_t *value, void *context)
 {
-    question_t *question = context;
+    lookup_t *lookup = context;
     (void)value;
     pthread_mutex_lock(&job.lock);
-    question->present = result == FY_PMIX_SUCCESS;
-    job.open_questions--;
+    lookup->present = result == FY_PMIX_SUCCESS;
+    job.open_lookups--;
     pthread_cond_signal(&job.answered);
     pthread_mutex_unlock(&job.lock);
 }
 
 /* A fence does not say who is missing, so this asks for each rank's record. */
-static fy_ranks_t call_the_roll(void)
+static fy_ranks_t find_missing_ranks(void)
 {
     fy_ranks_t missing = {0};
-    questions = calloc((size_t)job.size, sizeof *questions);
-    if (!questions)
+    lookups = calloc((size_t)job.size, sizeof *lookups);
+    if (!lookups)
         return missing;
-    expect_answers(&job.open_questions, job.size);
+    expect_answers(&job.open_lookups, job.size);
     for (int rank = 0; rank < job.size; rank++) {
-        question_t *question = &questions[rank];
-        question->proc = proc_of((uint32_t)rank);
-        int result = question->proc.rank == job.self.rank
+        lookup_t *lookup = &lookups[rank];
+        lookup->proc = proc_of((uint32_t)rank);
+        int result = lookup->proc.rank == job.self.rank
                          ? FY_PMIX_OPERATION_SUCCEEDED
-                         : job.pmix.get_nb(&question->proc, job.key, NULL, 0, on_answer, question);
+                         : job.pmix.get_nb(&lookup->proc, job.key, NULL, 0, on_answer, lookup);
         if (result != FY_PMIX_SUCCESS)
             on_answer(result == FY_PMIX_OPERATION_SUCCEEDED ? FY_PMIX_SUCCESS : result, NULL,
-                      question);
+                      lookup);
     }
-    await_answers(&job.open_questions, fy_now() + ROLL_CALL_TIME);
+    await_answers(&job.open_lookups, fy_now() + LOOKUP_TIME);
     pthread_mutex_lock(&job.lock);
     for (int rank = 0; rank < job.size; rank++)
-        if (!questions[rank].present)
+        if (!lookups[rank].present)
             fy_ranks_add(&missing, rank);
     pthread_mutex_unlock(&job.lock);
     return missing;
@@ -181,7 +181,7 @@ static ferry_status_t fence(const fy_bootstrap_t *bootstrap)
     if (ended && job.fence_status == FY_PMIX_SUCCESS)
         return FERRY_OK;
 
-    fy_ranks_t missing = call_the_roll();
+    fy_ranks_t missing = find_missing_ranks();
     if (!ended && missing.count)
         return fy_fail_missing(bootstrap, &missing);
     if (!ended)

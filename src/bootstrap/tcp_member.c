@@ -9,11 +9,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FIRST_PATIENCE FY_SECOND /* for one address; it doubles while addresses stay silent */
-#define LONGEST_PATIENCE (16 * FY_SECOND)
+#define FIRST_TIMEOUT FY_SECOND /* for one address; it doubles while addresses stay silent */
+#define LONGEST_TIMEOUT (16 * FY_SECOND)
 #define LONGEST_PAUSE (200 * FY_MS)
 #define WARN_AFTER (15 * FY_SECOND)
-#define VERDICT_GRACE (500 * FY_MS) /* the root names the missing ranks at our own deadline */
+#define REFUSAL_GRACE (500 * FY_MS) /* the root names the missing ranks at our own deadline */
 
 typedef struct {
     int fd;
@@ -61,7 +61,7 @@ static ferry_status_t explain(const member_t *member, int error)
 }
 
 /* Tries each address once. FERRY_ERR_BOOTSTRAP is worth another round. */
-static ferry_status_t try_addresses(member_t *member, int64_t deadline, int64_t *patience)
+static ferry_status_t try_addresses(member_t *member, int64_t deadline, int64_t *timeout)
 {
     struct addrinfo *addresses;
     if (fy_wire_resolve(&member->launcher, &addresses) != 0)
@@ -70,7 +70,7 @@ static ferry_status_t try_addresses(member_t *member, int64_t deadline, int64_t 
     bool silence = false;
     for (const struct addrinfo *at = addresses; at && status == FERRY_ERR_BOOTSTRAP;
          at = at->ai_next) {
-        int64_t limit = fy_now() + *patience;
+        int64_t limit = fy_now() + *timeout;
         int fd = fy_wire_socket(at->ai_family);
         int error = fd < 0 ? errno : await_greeting(fd, at, limit < deadline ? limit : deadline);
         status = error ? explain(member, error) : FERRY_OK;
@@ -81,18 +81,18 @@ static ferry_status_t try_addresses(member_t *member, int64_t deadline, int64_t 
             close(fd);
     }
     freeaddrinfo(addresses);
-    if (silence && *patience < LONGEST_PATIENCE)
-        *patience *= 2;
+    if (silence && *timeout < LONGEST_TIMEOUT)
+        *timeout *= 2;
     return status;
 }
 
 /* Rank 0 may be late, and on some clusters its name exists only once it runs. */
 static ferry_status_t reach_root(const fy_bootstrap_t *bootstrap, member_t *member)
 {
-    int64_t patience = FIRST_PATIENCE;
+    int64_t timeout = FIRST_TIMEOUT;
     int64_t warn_at = bootstrap->start + WARN_AFTER;
     for (int64_t pause = FY_MS;; pause = pause < LONGEST_PAUSE / 2 ? pause * 2 : LONGEST_PAUSE) {
-        ferry_status_t status = try_addresses(member, bootstrap->deadline, &patience);
+        ferry_status_t status = try_addresses(member, bootstrap->deadline, &timeout);
         if (status != FERRY_ERR_BOOTSTRAP)
             return status;
         int64_t now = fy_now();
@@ -122,14 +122,14 @@ static ferry_status_t lost_root(const member_t *member, int error)
     return fy_fail_errno(FERRY_ERR_BOOTSTRAP, error, "rank 0 at %s left during start-up", root);
 }
 
-static ferry_status_t say_hello(const fy_bootstrap_t *bootstrap, const member_t *member)
+static ferry_status_t send_hello(const fy_bootstrap_t *bootstrap, const member_t *member)
 {
     int64_t left = (bootstrap->deadline - fy_now()) / FY_MS + 1;
     fy_hello_t hello = {
         .header = {FY_WIRE_MAGIC, FY_WIRE_HELLO, sizeof hello - sizeof hello.header},
         .rank = bootstrap->rank,
         .size = bootstrap->size,
-        .patience_ms = left > INT32_MAX ? -1 : (int32_t)(left > 0 ? left : 0),
+        .timeout_ms = left > INT32_MAX ? -1 : (int32_t)(left > 0 ? left : 0),
     };
     memcpy(hello.token, member->launcher.token, sizeof hello.token);
     int error = fy_wire_write(member->fd, &hello, sizeof hello, bootstrap->deadline);
@@ -170,7 +170,7 @@ static ferry_status_t gather(fy_bootstrap_t *bootstrap, const void *record, size
                              fy_gathered_t *all)
 {
     const member_t *member = bootstrap->state;
-    int64_t deadline = fy_after(bootstrap->deadline, VERDICT_GRACE);
+    int64_t deadline = fy_after(bootstrap->deadline, REFUSAL_GRACE);
     /* If this fails, the read says why: a root that has closed may have left a refusal. */
     fy_wire_send(member->fd, FY_WIRE_RECORD, record, bytes, deadline);
     ferry_status_t status = FERRY_OK;
@@ -197,5 +197,5 @@ ferry_status_t fy_tcp_member_open(fy_bootstrap_t *bootstrap, const fy_launcher_t
     bootstrap->state = member;
     bootstrap->client = &client;
     ferry_status_t status = reach_root(bootstrap, member);
-    return status == FERRY_OK ? say_hello(bootstrap, member) : status;
+    return status == FERRY_OK ? send_hello(bootstrap, member) : status;
 }

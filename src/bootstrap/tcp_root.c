@@ -1,5 +1,5 @@
 /* The TCP client on rank 0, which relays every exchange. */
-#include "bootstrap/tcp_lobby.h"
+#include "bootstrap/tcp_listener.h"
 #include "bootstrap/wire.h"
 
 #include <errno.h>
@@ -92,7 +92,7 @@ static ferry_status_t gather(fy_bootstrap_t *bootstrap, const void *record, size
     if (status == FERRY_OK)
         status = broadcast(bootstrap, all);
     if (status != FERRY_OK)
-        fy_lobby_dismiss(bootstrap->state, bootstrap->size);
+        fy_tcp_refuse_all(bootstrap->state, bootstrap->size);
     return status;
 }
 
@@ -115,5 +115,5 @@ ferry_status_t fy_tcp_root_open(fy_bootstrap_t *bootstrap, const fy_launcher_t *
         members[rank] = -1;
     bootstrap->state = members;
     bootstrap->client = &client;
-    return fy_lobby_run(bootstrap, launcher, members);
+    return fy_tcp_accept_all(bootstrap, launcher, members);
 }

@@ -32,7 +32,7 @@ typedef struct {
 typedef struct {
     fy_wire_header_t header;
     int32_t rank, size;
-    int32_t patience_ms; /* until the member's deadline; negative for none */
+    int32_t timeout_ms; /* until the member's deadline; negative for none */
     char token[FY_TOKEN_MAX];
 } fy_hello_t;
 

@@ -15,7 +15,7 @@
 #define PARK_SPIN (200 * FY_US)
 
 typedef struct {
-    fy_task_t task;
+    fy_cpu_task_t task;
     ferry_task_fn function;
     void *argument;
     fy_launch_t launch;
@@ -24,29 +24,29 @@ typedef struct {
     fy_copy_desc_t descs[];
 } step_t;
 
-static void serve_mailbox(const fy_launch_t *launch)
+static void run_mailbox(const fy_launch_t *launch)
 {
     fy_mailbox_t *mailbox = launch->mailbox;
     bool ran = false;
     if (launch->announce)
         fy_flag_write(&mailbox->arrived, launch->seq);
     for (unsigned i = 0; i < launch->count; i++) {
-        const fy_copy_desc_t *job = &mailbox->descs[i];
-        if (fy_flag_read(&job->seq) != launch->seq)
+        const fy_copy_desc_t *desc = &mailbox->descs[i];
+        if (fy_flag_read(&desc->seq) != launch->seq)
             continue;
-        fy_copy_desc_run(job);
+        fy_copy_desc_run(desc);
         ran = true;
     }
     fy_flag_write(&mailbox->finished, launch->seq + ran);
 }
 
-static void run_step(fy_task_t *task)
+static void run_step(fy_cpu_task_t *task)
 {
     step_t *step = FY_OWNER(task, step_t, task);
     if (step->function)
         step->function(step->argument);
     if (step->launch.mailbox)
-        serve_mailbox(&step->launch);
+        run_mailbox(&step->launch);
     for (unsigned i = 0; i < step->count; i++)
         fy_copy_desc_run(&step->descs[i]);
     if (step->await.rewind)
@@ -57,15 +57,15 @@ static void run_step(fy_task_t *task)
         fy_flag_await(step->await.flag, step->await.value, PARK_SPIN);
 }
 
-static ferry_status_t submit(void *stream, const step_t *model, const fy_copy_desc_t *jobs)
+static ferry_status_t submit(void *stream, const step_t *model, const fy_copy_desc_t *descs)
 {
-    step_t *step = malloc(sizeof *step + model->count * sizeof *jobs);
+    step_t *step = malloc(sizeof *step + model->count * sizeof *descs);
     if (!step)
         return fy_fail_memory("a stream task");
     *step = *model;
     step->task.run = run_step;
-    if (jobs)
-        memcpy(step->descs, jobs, model->count * sizeof *jobs);
+    if (descs)
+        memcpy(step->descs, descs, model->count * sizeof *descs);
     fy_cpu_stream_submit(stream, &step->task);
     return FERRY_OK;
 }
@@ -92,17 +92,17 @@ static ferry_status_t cpu_signal(fy_device_t *device, void *stream, fy_flag_valu
     return submit(stream, &(step_t){.set = set, .await = await}, NULL);
 }
 
-static ferry_status_t cpu_run(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
-                              unsigned count, fy_grid_hint_t extent, fy_flag_value_t set)
+static ferry_status_t cpu_run(fy_device_t *device, void *stream, const fy_copy_desc_t *descs,
+                              unsigned count, fy_grid_hint_t hint, fy_flag_value_t set)
 {
-    (void)device, (void)extent;
-    return submit(stream, &(step_t){.count = count, .set = set}, jobs);
+    (void)device, (void)hint;
+    return submit(stream, &(step_t){.count = count, .set = set}, descs);
 }
 
-static ferry_status_t cpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                                fy_grid_hint_t extent)
+static ferry_status_t cpu_run_mailbox(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                                      fy_grid_hint_t hint)
 {
-    (void)device, (void)extent;
+    (void)device, (void)hint;
     return submit(stream, &(step_t){.launch = *launch}, NULL);
 }
 
@@ -128,7 +128,7 @@ static ferry_status_t cpu_synchronize(fy_device_t *device, void *stream)
     return FERRY_OK;
 }
 
-/* When shared segments run out, device memory is private and travels through stand-ins. */
+/* When shared segments run out, device memory is private and travels through bounce buffers. */
 static ferry_status_t cpu_alloc(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,
                                 fy_memory_t *memory)
 {
@@ -186,7 +186,7 @@ static const fy_device_ops_t cpu_ops = {
     .copy = cpu_copy,
     .signal = cpu_signal,
     .run = cpu_run,
-    .run_mailbox = cpu_serve,
+    .run_mailbox = cpu_run_mailbox,
     .reduce = fy_cpu_reduce,
     .alloc = cpu_alloc,
     .free = cpu_free,

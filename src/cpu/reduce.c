@@ -10,28 +10,28 @@ enum {
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
 #define DEFINE_LOOP(name, element, wide, ...)                                                      \
-    static void fold_##name(const fy_reduce_desc_t *fold, size_t start, size_t count)              \
+    static void reduce_##name(const fy_reduce_desc_t *desc, size_t start, size_t count)            \
     {                                                                                              \
         wide partial[TILE];                                                                        \
-        ferry_reduction_t reduction = fold->reduction;                                             \
-        const element *from = (const element *)fy_fold_source(fold, 0) + start;                    \
-        element *to = (element *)fold->to + start;                                                 \
+        ferry_reduction_t reduction = desc->reduction;                                             \
+        const element *from = (const element *)fy_reduce_source(desc, 0) + start;                  \
+        element *to = (element *)desc->to + start;                                                 \
         for (size_t i = 0; i < count; i++)                                                         \
             partial[i] = fy_widen_##name(from[i]);                                                 \
-        for (int rank = 1; rank < fold->ranks; rank++) {                                           \
-            from = (const element *)fy_fold_source(fold, rank) + start;                            \
+        for (int rank = 1; rank < desc->ranks; rank++) {                                           \
+            from = (const element *)fy_reduce_source(desc, rank) + start;                          \
             for (size_t i = 0; i < count; i++)                                                     \
                 partial[i] = fy_combine_##name(partial[i], fy_widen_##name(from[i]), reduction);   \
         }                                                                                          \
         for (size_t i = 0; reduction == FERRY_AVERAGE && i < count; i++)                           \
-            partial[i] /= (wide)fold->ranks;                                                       \
+            partial[i] /= (wide)desc->ranks;                                                       \
         for (size_t i = 0; i < count; i++)                                                         \
             to[i] = fy_narrow_##name(partial[i]);                                                  \
     }
 FY_TYPES(DEFINE_LOOP)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-#define LOOP_ROW(name, ...) [FERRY_##name] = fold_##name,
+#define LOOP_ROW(name, ...) [FERRY_##name] = reduce_##name,
 static void (*const loops[])(const fy_reduce_desc_t *desc, size_t start,
                              size_t count) = {FY_TYPES(LOOP_ROW)};
 

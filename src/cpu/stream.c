@@ -21,7 +21,7 @@ typedef struct {
 
 struct fy_cpu_stream {
     fy_list_t node;
-    fy_team_t *team;
+    fy_thread_pool_t *pool;
     queue_t *queue;
     uint64_t identity;
     uint64_t submitted, completed;
@@ -35,7 +35,7 @@ static fy_list_t streams = {&streams, &streams};
 
 static void free_stream(fy_cpu_stream_t *stream)
 {
-    fy_team_destroy(stream->team);
+    fy_thread_pool_destroy(stream->pool);
     free(stream);
 }
 
@@ -60,7 +60,7 @@ static void *dispatch(void *argument)
         if (!node)
             return NULL;
 
-        fy_task_t *task = FY_OWNER(node, fy_task_t, node);
+        fy_cpu_task_t *task = FY_OWNER(node, fy_cpu_task_t, node);
         fy_cpu_stream_t *stream = task->stream;
         task->run(task);
         free(task);
@@ -155,7 +155,7 @@ void fy_cpu_stream_destroy(fy_cpu_stream_t *stream)
     }
 }
 
-void fy_cpu_stream_submit(fy_cpu_stream_t *stream, fy_task_t *task)
+void fy_cpu_stream_submit(fy_cpu_stream_t *stream, fy_cpu_task_t *task)
 {
     queue_t *queue = stream->queue;
     task->stream = stream;
@@ -193,7 +193,7 @@ bool fy_cpu_stream_exists(const fy_cpu_stream_t *stream)
     return found;
 }
 
-fy_team_t **fy_cpu_stream_team(fy_cpu_stream_t *stream)
+fy_thread_pool_t **fy_cpu_stream_thread_pool(fy_cpu_stream_t *stream)
 {
-    return &stream->team;
+    return &stream->pool;
 }

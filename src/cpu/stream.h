@@ -7,11 +7,11 @@
 
 typedef struct fy_cpu_stream fy_cpu_stream_t;
 
-typedef struct fy_task {
+typedef struct fy_cpu_task {
     fy_list_t node;
     fy_cpu_stream_t *stream;
-    void (*run)(struct fy_task *task);
-} fy_task_t;
+    void (*run)(struct fy_cpu_task *task);
+} fy_cpu_task_t;
 
 ferry_status_t fy_cpu_stream_create(fy_cpu_stream_t **stream);
 
@@ -19,14 +19,14 @@ ferry_status_t fy_cpu_stream_create(fy_cpu_stream_t **stream);
 void fy_cpu_stream_destroy(fy_cpu_stream_t *stream);
 
 /* `task` starts a block from malloc, which the stream frees. Blocks while the queue is full. */
-void fy_cpu_stream_submit(fy_cpu_stream_t *stream, fy_task_t *task);
+void fy_cpu_stream_submit(fy_cpu_stream_t *stream, fy_cpu_task_t *task);
 
 void fy_cpu_stream_synchronize(fy_cpu_stream_t *stream);
 
 uint64_t fy_cpu_stream_identity(const fy_cpu_stream_t *stream);
 bool fy_cpu_stream_exists(const fy_cpu_stream_t *stream);
 
-/* Only the stream's tasks may touch it. The stream destroys the team. */
-fy_team_t **fy_cpu_stream_team(fy_cpu_stream_t *stream);
+/* Only the stream's tasks may touch it. The stream destroys the thread pool. */
+fy_thread_pool_t **fy_cpu_stream_thread_pool(fy_cpu_stream_t *stream);
 
 #endif

@@ -6,13 +6,13 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-struct fy_team {
+struct fy_thread_pool {
     pthread_mutex_t lock;
-    pthread_cond_t called, done;
+    pthread_cond_t started, done;
     fy_spread_t spread;
     atomic_size_t next_part;
     uint64_t round;
-    int working; /* the helpers that have yet to finish this round */
+    int working; /* the workers that have yet to finish this round */
     bool stop;
     cpu_set_t unbound;
     int count;
@@ -25,22 +25,22 @@ static void take_parts(fy_spread_t spread, atomic_size_t *next)
         spread.task(spread.argument, part);
 }
 
-static void *help(void *argument)
+static void *work(void *argument)
 {
-    fy_team_t *team = argument;
-    pthread_mutex_lock(&team->lock);
+    fy_thread_pool_t *pool = argument;
+    pthread_mutex_lock(&pool->lock);
     for (uint64_t round = 0;; round++) {
-        while (team->round == round && !team->stop)
-            pthread_cond_wait(&team->called, &team->lock);
-        if (team->stop)
+        while (pool->round == round && !pool->stop)
+            pthread_cond_wait(&pool->started, &pool->lock);
+        if (pool->stop)
             break;
-        pthread_mutex_unlock(&team->lock);
-        take_parts(team->spread, &team->next_part);
-        pthread_mutex_lock(&team->lock);
-        if (--team->working == 0)
-            pthread_cond_signal(&team->done);
+        pthread_mutex_unlock(&pool->lock);
+        take_parts(pool->spread, &pool->next_part);
+        pthread_mutex_lock(&pool->lock);
+        if (--pool->working == 0)
+            pthread_cond_signal(&pool->done);
     }
-    pthread_mutex_unlock(&team->lock);
+    pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
 
@@ -55,66 +55,66 @@ static ferry_status_t bind_thread(pthread_t thread, int cpu)
     return FERRY_OK;
 }
 
-ferry_status_t fy_team_create(int threads, const int *cpus, fy_team_t **team)
+ferry_status_t fy_thread_pool_create(int threads, const int *cpus, fy_thread_pool_t **pool)
 {
-    fy_team_t *made = calloc(1, sizeof *made + (size_t)threads * sizeof *made->threads);
+    fy_thread_pool_t *made = calloc(1, sizeof *made + (size_t)threads * sizeof *made->threads);
     if (!made)
         return fy_fail_memory("a stream's threads");
     pthread_mutex_init(&made->lock, NULL);
-    fy_cond_init(&made->called);
+    fy_cond_init(&made->started);
     fy_cond_init(&made->done);
     sched_getaffinity(0, sizeof made->unbound, &made->unbound);
     made->threads[made->count++] = pthread_self();
 
     ferry_status_t status = FERRY_OK;
     while (made->count < threads && status == FERRY_OK) {
-        status = fy_thread_start(&made->threads[made->count], "ferry-team", help, made);
+        status = fy_thread_start(&made->threads[made->count], "ferry-pool", work, made);
         made->count += status == FERRY_OK;
     }
     for (int i = 0; cpus && i < threads && status == FERRY_OK; i++)
         status = bind_thread(made->threads[i], cpus[i]);
     if (status == FERRY_OK)
-        *team = made;
+        *pool = made;
     else
-        fy_team_destroy(made);
+        fy_thread_pool_destroy(made);
     return status;
 }
 
-void fy_team_run(fy_team_t *team, fy_spread_t spread)
+void fy_thread_pool_run(fy_thread_pool_t *pool, fy_spread_t spread)
 {
-    if (!team || spread.parts < 2) {
+    if (!pool || spread.parts < 2) {
         atomic_size_t next = 0;
         take_parts(spread, &next);
         return;
     }
-    pthread_mutex_lock(&team->lock);
-    team->spread = spread;
-    team->next_part = 0;
-    team->working = team->count - 1;
-    team->round++;
-    pthread_cond_broadcast(&team->called);
-    pthread_mutex_unlock(&team->lock);
+    pthread_mutex_lock(&pool->lock);
+    pool->spread = spread;
+    pool->next_part = 0;
+    pool->working = pool->count - 1;
+    pool->round++;
+    pthread_cond_broadcast(&pool->started);
+    pthread_mutex_unlock(&pool->lock);
 
-    take_parts(spread, &team->next_part);
-    pthread_mutex_lock(&team->lock);
-    while (team->working)
-        pthread_cond_wait(&team->done, &team->lock);
-    pthread_mutex_unlock(&team->lock);
+    take_parts(spread, &pool->next_part);
+    pthread_mutex_lock(&pool->lock);
+    while (pool->working)
+        pthread_cond_wait(&pool->done, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
 }
 
-void fy_team_destroy(fy_team_t *team)
+void fy_thread_pool_destroy(fy_thread_pool_t *pool)
 {
-    if (!team)
+    if (!pool)
         return;
-    pthread_mutex_lock(&team->lock);
-    team->stop = true;
-    pthread_cond_broadcast(&team->called);
-    pthread_mutex_unlock(&team->lock);
-    for (int i = 1; i < team->count; i++)
-        pthread_join(team->threads[i], NULL);
-    pthread_setaffinity_np(team->threads[0], sizeof team->unbound, &team->unbound);
-    pthread_cond_destroy(&team->done);
-    pthread_cond_destroy(&team->called);
-    pthread_mutex_destroy(&team->lock);
-    free(team);
+    pthread_mutex_lock(&pool->lock);
+    pool->stop = true;
+    pthread_cond_broadcast(&pool->started);
+    pthread_mutex_unlock(&pool->lock);
+    for (int i = 1; i < pool->count; i++)
+        pthread_join(pool->threads[i], NULL);
+    pthread_setaffinity_np(pool->threads[0], sizeof pool->unbound, &pool->unbound);
+    pthread_cond_destroy(&pool->done);
+    pthread_cond_destroy(&pool->started);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
 }

@@ -4,7 +4,7 @@
 
 #include <ferry/device.h>
 
-typedef struct fy_team fy_team_t;
+typedef struct fy_thread_pool fy_thread_pool_t;
 
 typedef struct {
     ferry_part_fn task;
@@ -12,11 +12,11 @@ typedef struct {
     size_t parts;
 } fy_spread_t;
 
-/* The first thread calls these two. `cpus` may be NULL, and so may the team that runs. */
-ferry_status_t fy_team_create(int threads, const int *cpus, fy_team_t **team);
-void fy_team_run(fy_team_t *team, fy_spread_t spread);
+/* The first thread calls these two. `cpus` may be NULL, and so may the pool that runs. */
+ferry_status_t fy_thread_pool_create(int threads, const int *cpus, fy_thread_pool_t **pool);
+void fy_thread_pool_run(fy_thread_pool_t *pool, fy_spread_t spread);
 
 /* Also lets the first thread run where it could before. */
-void fy_team_destroy(fy_team_t *team);
+void fy_thread_pool_destroy(fy_thread_pool_t *pool);
 
 #endif

@@ -8,10 +8,10 @@
 #include <stdatomic.h>
 
 typedef enum {
-    FY_KERNEL_SERVE_ONE,
-    FY_KERNEL_SERVE,
-    FY_KERNEL_RUN_ONE,
-    FY_KERNEL_RUN_MANY,
+    FY_KERNEL_MAILBOX_ONE,
+    FY_KERNEL_MAILBOX,
+    FY_KERNEL_COPY_ONE,
+    FY_KERNEL_COPY_MANY,
     FY_KERNEL_REDUCE,
     FY_KERNELS
 } fy_kernel_t;
@@ -78,10 +78,10 @@ ferry_status_t fy_gpu_probe(fy_device_t *device);
 
 /* launch.c */
 ferry_status_t fy_gpu_prepare(fy_device_t *device);
-ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
-                          unsigned count, fy_grid_hint_t extent, fy_flag_value_t set);
-ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                            fy_grid_hint_t extent);
+ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_t *descs,
+                          unsigned count, fy_grid_hint_t hint, fy_flag_value_t set);
+ferry_status_t fy_gpu_run_mailbox(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                                  fy_grid_hint_t hint);
 ferry_status_t fy_gpu_reduce(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc);
 
 /* memory.c */

@@ -1,4 +1,4 @@
-/* The copy kernels. Row y of a grid copies job y, and its blocks share the bytes. */
+/* The copy kernels. Row y of a grid runs descriptor y, and its blocks share the bytes. */
 #include "cuda/kernels.h"
 #include "device/layout.h"
 
@@ -7,7 +7,7 @@ namespace
 
 constexpr unsigned UNROLL = 4;
 constexpr unsigned WARP_RUN = 128;
-constexpr unsigned JOB_WORDS = sizeof(fy_copy_desc_t) / sizeof(unsigned);
+constexpr unsigned DESC_WORDS = sizeof(fy_copy_desc_t) / sizeof(unsigned);
 constexpr unsigned PUBLISH_POLLS = 1U << 26; /* tens of seconds */
 
 /* `threads` threads share the bytes, and this is number `thread` of them. */
@@ -69,47 +69,48 @@ __device__ uint64_t usual_run(const char *side, bool scattered)
 }
 
 /* Each warp, or each thread if the runs are short, finds its share once and then walks along. */
-__device__ __noinline__ void copy_scattered(const fy_copy_desc_t *job)
+__device__ __noinline__ void copy_scattered(const fy_copy_desc_t *desc)
 {
-    const bool to_layout = job->scattered & FY_TO_LAYOUT;
-    const bool from_layout = job->scattered & FY_FROM_LAYOUT;
+    const bool to_layout = desc->scattered & FY_TO_LAYOUT;
+    const bool from_layout = desc->scattered & FY_FROM_LAYOUT;
     const bool by_warp =
-        min(usual_run(job->to, to_layout), usual_run(job->from, from_layout)) >= WARP_RUN;
+        min(usual_run(desc->to, to_layout), usual_run(desc->from, from_layout)) >= WARP_RUN;
     const unsigned threads = by_warp ? warpSize : 1;
     const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
     const uint64_t grain = threads * sizeof(uint4);
     const uint64_t round = uint64_t{gridDim.x} * blockDim.x * sizeof(uint4);
-    const uint64_t share = (job->bytes + round - 1) / round * grain;
+    const uint64_t share = (desc->bytes + round - 1) / round * grain;
     uint64_t done = thread / threads * share;
-    const uint64_t end = min(done + share, job->bytes);
+    const uint64_t end = min(done + share, desc->bytes);
     if (done >= end)
         return;
-    fy_cursor_t to = fy_cursor_at(job->to, to_layout, job->offset, done);
-    fy_cursor_t from = fy_cursor_at(job->from, from_layout, job->offset, done);
+    fy_cursor_t to = fy_cursor_at(desc->to, to_layout, desc->offset, done);
+    fy_cursor_t from = fy_cursor_at(desc->from, from_layout, desc->offset, done);
     for (uint64_t run = 0; done < end; done += run) { /* no run is empty */
-        run = fy_cursors_next(job, &to, &from, run, done, end);
+        run = fy_cursors_next(desc, &to, &from, run, done, end);
         copy_run(to.at, from.at, run, thread % threads, threads);
     }
 }
 
-/* The usual small job is aligned, and has at most two words for each thread. */
-__device__ void copy(const fy_copy_desc_t &job)
+/* The usual small copy is aligned, and has at most two words for each thread. */
+__device__ void copy(const fy_copy_desc_t &desc)
 {
     const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
     const unsigned threads = gridDim.x * blockDim.x;
     const size_t bits =
-        reinterpret_cast<size_t>(job.to) | reinterpret_cast<size_t>(job.from) | job.bytes;
-    if (__builtin_expect(
-            job.scattered || bits % sizeof(uint4) || job.bytes > 2 * sizeof(uint4) * threads, 0)) {
-        if (job.scattered)
-            copy_scattered(&job);
+        reinterpret_cast<size_t>(desc.to) | reinterpret_cast<size_t>(desc.from) | desc.bytes;
+    if (__builtin_expect(desc.scattered || bits % sizeof(uint4) ||
+                             desc.bytes > 2 * sizeof(uint4) * threads,
+                         0)) {
+        if (desc.scattered)
+            copy_scattered(&desc);
         else
-            copy_any(job.to, job.from, job.bytes);
+            copy_any(desc.to, desc.from, desc.bytes);
         return;
     }
-    const unsigned words = static_cast<unsigned>(job.bytes / sizeof(uint4));
-    uint4 *to = reinterpret_cast<uint4 *>(job.to) + thread;
-    const uint4 *from = reinterpret_cast<const uint4 *>(job.from) + thread;
+    const unsigned words = static_cast<unsigned>(desc.bytes / sizeof(uint4));
+    uint4 *to = reinterpret_cast<uint4 *>(desc.to) + thread;
+    const uint4 *from = reinterpret_cast<const uint4 *>(desc.from) + thread;
     uint4 held[2];
     for (unsigned i = 0; i < 2; i++)
         if (thread + i * threads < words)
@@ -134,7 +135,7 @@ template <typename T> __device__ volatile T &shared_word(T &word)
 }
 
 /* Neighbouring threads read neighbouring words, so that the bus carries few requests. */
-__device__ void load_jobs(fy_copy_desc_t *to, const fy_copy_desc_t *from, unsigned count)
+__device__ void load_descs(fy_copy_desc_t *to, const fy_copy_desc_t *from, unsigned count)
 {
     if (threadIdx.x < count * (sizeof(fy_copy_desc_t) / sizeof(uint4)))
         reinterpret_cast<uint4 *>(to)[threadIdx.x] =
@@ -142,9 +143,9 @@ __device__ void load_jobs(fy_copy_desc_t *to, const fy_copy_desc_t *from, unsign
     __syncthreads();
 }
 
-/* The host withdraws a job and then looks at `arrived`; here it is the other way round, so at
- * least one side sees the other. */
-__device__ void read_mailbox(const fy_launch_t &launch, fy_copy_desc_t *jobs, unsigned count)
+/* The host withdraws a descriptor and then looks at `arrived`; here it is the other way round, so
+ * at least one side sees the other. */
+__device__ void read_mailbox(const fy_launch_t &launch, fy_copy_desc_t *descs, unsigned count)
 {
     if (__builtin_expect(launch.announce, 0)) {
         if (threadIdx.x == 0) {
@@ -153,39 +154,39 @@ __device__ void read_mailbox(const fy_launch_t &launch, fy_copy_desc_t *jobs, un
         }
         __syncthreads();
     }
-    load_jobs(jobs, launch.mailbox->descs, count);
+    load_descs(descs, launch.mailbox->descs, count);
 }
 
-__device__ unsigned long long *words_of(const fy_launch_t &launch, unsigned job)
+__device__ unsigned long long *words_of(const fy_launch_t &launch, unsigned desc)
 {
-    return launch.scratch->words + job * JOB_WORDS;
+    return launch.scratch->words + desc * DESC_WORDS;
 }
 
 /* Reads of host memory by different blocks queue up, and could see different verdicts. So the
  * first block, which the hardware starts first, reads for all. */
-__device__ void publish_mailbox(const fy_launch_t &launch, fy_copy_desc_t *jobs)
+__device__ void publish_mailbox(const fy_launch_t &launch, fy_copy_desc_t *descs)
 {
     if (threadIdx.x == blockDim.x - 1) {
         launch.scratch->left = 0;
         __threadfence();
     }
-    read_mailbox(launch, jobs, launch.count);
-    const unsigned *plain = reinterpret_cast<const unsigned *>(jobs);
+    read_mailbox(launch, descs, launch.count);
+    const unsigned *plain = reinterpret_cast<const unsigned *>(descs);
 #pragma unroll 1
-    for (unsigned i = threadIdx.x; i < launch.count * JOB_WORDS; i += blockDim.x)
+    for (unsigned i = threadIdx.x; i < launch.count * DESC_WORDS; i += blockDim.x)
         shared_word(launch.scratch->words[i]) = plain[i] | 1ULL * launch.stamp << 32;
 }
 
-__device__ void await_job(const fy_launch_t &launch, fy_copy_desc_t *jobs)
+__device__ void await_desc(const fy_launch_t &launch, fy_copy_desc_t *descs)
 {
-    if (threadIdx.x < JOB_WORDS) {
+    if (threadIdx.x < DESC_WORDS) {
         const volatile unsigned long long *slot = words_of(launch, blockIdx.y) + threadIdx.x;
         unsigned long long word = *slot;
 #pragma unroll 1
         for (unsigned polls = 0; word >> 32 != launch.stamp; word = *slot)
             if (++polls == PUBLISH_POLLS)
                 __trap();
-        reinterpret_cast<unsigned *>(jobs + blockIdx.y)[threadIdx.x] = static_cast<unsigned>(word);
+        reinterpret_cast<unsigned *>(descs + blockIdx.y)[threadIdx.x] = static_cast<unsigned>(word);
     }
     __syncthreads();
 }
@@ -199,7 +200,7 @@ __device__ void leave(const fy_launch_t &launch, bool ran)
     if (__shfl_sync(~0U, before, 0) != gridDim.x * gridDim.y - 1)
         return;
 #pragma unroll 1
-    for (unsigned i = threadIdx.x; i < launch.count * JOB_WORDS; i += warpSize)
+    for (unsigned i = threadIdx.x; i < launch.count * DESC_WORDS; i += warpSize)
         shared_word(launch.scratch->words[i]) = 0;
     __syncwarp();
     if (threadIdx.x == 0)
@@ -208,56 +209,58 @@ __device__ void leave(const fy_launch_t &launch, bool ran)
 
 } // namespace
 
-/* One block and one job. */
-extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve_one(fy_launch_t launch)
+/* One block and one descriptor. */
+extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
+    ferry_copy_mailbox_one(fy_launch_t launch)
 {
-    __shared__ alignas(16) fy_copy_desc_t job;
-    read_mailbox(launch, &job, 1);
-    const bool mine = job.seq == launch.seq;
+    __shared__ alignas(16) fy_copy_desc_t desc;
+    read_mailbox(launch, &desc, 1);
+    const bool mine = desc.seq == launch.seq;
     if (mine)
-        copy(job);
+        copy(desc);
     __syncthreads();
     if (threadIdx.x != 0)
         return;
     if (mine)
-        fence(job.remote);
+        fence(desc.remote);
     shared_word(launch.mailbox->finished) = launch.seq + mine;
 }
 
-extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS) ferry_serve(fy_launch_t launch)
+extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
+    ferry_copy_mailbox(fy_launch_t launch)
 {
-    __shared__ alignas(16) fy_copy_desc_t jobs[FY_MAILBOX_DESCS];
+    __shared__ alignas(16) fy_copy_desc_t descs[FY_MAILBOX_DESCS];
     if (blockIdx.x == 0 && blockIdx.y == 0)
-        publish_mailbox(launch, jobs);
+        publish_mailbox(launch, descs);
     else
-        await_job(launch, jobs);
+        await_desc(launch, descs);
 
-    const fy_copy_desc_t &job = jobs[blockIdx.y];
-    const bool mine = job.seq == launch.seq;
+    const fy_copy_desc_t &desc = descs[blockIdx.y];
+    const bool mine = desc.seq == launch.seq;
     if (mine)
-        copy(job);
+        copy(desc);
     __syncthreads();
     if (threadIdx.x >= warpSize)
         return;
     if (threadIdx.x == 0)
-        fence(mine && job.remote);
+        fence(mine && desc.remote);
     leave(launch, mine);
 }
 
 /* `flag` is for a grid of one block; after a larger one the stream sets it. */
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
-    ferry_run_one(const __grid_constant__ fy_copy_desc_t job, uint32_t *flag, uint32_t value)
+    ferry_copy_one(const __grid_constant__ fy_copy_desc_t desc, uint32_t *flag, uint32_t value)
 {
-    copy(job);
+    copy(desc);
     __syncthreads();
     if (flag && threadIdx.x == 0) {
-        fence(job.remote);
+        fence(desc.remote);
         shared_word(*flag) = value;
     }
 }
 
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
-    ferry_run_many(const __grid_constant__ fy_desc_list_t list)
+    ferry_copy_many(const __grid_constant__ fy_desc_list_t list)
 {
     copy(list.descs[blockIdx.y]);
 }

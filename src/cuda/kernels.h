@@ -1,4 +1,4 @@
-/* The arguments of the kernels whose jobs are known at the launch. */
+/* The arguments of the kernels whose descriptors are known at the launch. */
 #ifndef FERRY_CUDA_KERNELS_H
 #define FERRY_CUDA_KERNELS_H
 

@@ -31,9 +31,11 @@ extern const char fy_reduce_image[] __attribute__((visibility("hidden")));
 static CUresult load_kernels(fy_gpu_t *gpu)
 {
     static const char *const names[FY_KERNELS] = {
-        [FY_KERNEL_SERVE_ONE] = "ferry_serve_one", [FY_KERNEL_SERVE] = "ferry_serve",
-        [FY_KERNEL_RUN_ONE] = "ferry_run_one",     [FY_KERNEL_RUN_MANY] = "ferry_run_many",
-        [FY_KERNEL_REDUCE] = "ferry_fold",
+        [FY_KERNEL_MAILBOX_ONE] = "ferry_copy_mailbox_one",
+        [FY_KERNEL_MAILBOX] = "ferry_copy_mailbox",
+        [FY_KERNEL_COPY_ONE] = "ferry_copy_one",
+        [FY_KERNEL_COPY_MANY] = "ferry_copy_many",
+        [FY_KERNEL_REDUCE] = "ferry_reduce_ranks",
     };
     CUmodule copies;
     CUmodule reductions;
@@ -80,23 +82,23 @@ typedef struct {
     unsigned columns, rows, threads;
 } grid_t;
 
-static grid_t grid_for(fy_device_t *device, fy_grid_hint_t extent, unsigned rows)
+static grid_t grid_for(fy_device_t *device, fy_grid_hint_t hint, unsigned rows)
 {
     grid_t grid = {.columns = 1, .rows = rows, .threads = SMALL_THREADS};
     /* One block reads the whole mailbox, a word for each thread. */
     if (rows * sizeof(fy_copy_desc_t) > (size_t)grid.threads * WORD_BYTES)
         grid.threads *= 2;
-    if (extent.largest <= ONE_BLOCK_BYTES) {
-        while (grid.threads < FY_BLOCK_THREADS && grid.threads * THREAD_BYTES < extent.largest)
+    if (hint.largest <= ONE_BLOCK_BYTES) {
+        while (grid.threads < FY_BLOCK_THREADS && grid.threads * THREAD_BYTES < hint.largest)
             grid.threads *= 2;
         return grid;
     }
     unsigned full =
-        fy_gpu_of(device)->multiprocessors * (extent.likely_idle ? 1 : BLOCKS_PER_MULTIPROCESSOR);
-    unsigned limit = FY_MAX((extent.width ? extent.width : full) / rows, 1);
-    grid.columns = (unsigned)FY_MIN((extent.largest + BLOCK_BYTES - 1) / BLOCK_BYTES, limit);
+        fy_gpu_of(device)->multiprocessors * (hint.likely_idle ? 1 : BLOCKS_PER_MULTIPROCESSOR);
+    unsigned limit = FY_MAX((hint.width ? hint.width : full) / rows, 1);
+    grid.columns = (unsigned)FY_MIN((hint.largest + BLOCK_BYTES - 1) / BLOCK_BYTES, limit);
     /* Few blocks need all of their threads to keep a link busy. */
-    grid.threads = extent.width && grid.columns == limit ? FY_BLOCK_THREADS : LARGE_THREADS;
+    grid.threads = hint.width && grid.columns == limit ? FY_BLOCK_THREADS : LARGE_THREADS;
     return grid;
 }
 
@@ -110,28 +112,28 @@ static ferry_status_t launch_kernel(fy_device_t *device, void *stream, fy_kernel
     return fy_scope_leave(scope, result, "cuLaunchKernel");
 }
 
-ferry_status_t fy_gpu_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                            fy_grid_hint_t extent)
+ferry_status_t fy_gpu_run_mailbox(fy_device_t *device, void *stream, const fy_launch_t *launch,
+                                  fy_grid_hint_t hint)
 {
-    grid_t grid = grid_for(device, extent, launch->count);
-    fy_kernel_t kernel = grid.columns * grid.rows == 1 ? FY_KERNEL_SERVE_ONE : FY_KERNEL_SERVE;
+    grid_t grid = grid_for(device, hint, launch->count);
+    fy_kernel_t kernel = grid.columns * grid.rows == 1 ? FY_KERNEL_MAILBOX_ONE : FY_KERNEL_MAILBOX;
     return launch_kernel(device, stream, kernel, grid, (void *[]){(void *)launch});
 }
 
-ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
-                          unsigned count, fy_grid_hint_t extent, fy_flag_value_t set)
+ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_t *descs,
+                          unsigned count, fy_grid_hint_t hint, fy_flag_value_t set)
 {
-    grid_t grid = grid_for(device, extent, count);
+    grid_t grid = grid_for(device, hint, count);
     bool kernel_sets = grid.columns * grid.rows == 1;
     ferry_status_t status;
     if (count == 1) {
         uint32_t *flag = kernel_sets ? set.flag : NULL;
-        status = launch_kernel(device, stream, FY_KERNEL_RUN_ONE, grid,
-                               (void *[]){(void *)jobs, &flag, &set.value});
+        status = launch_kernel(device, stream, FY_KERNEL_COPY_ONE, grid,
+                               (void *[]){(void *)descs, &flag, &set.value});
     } else {
         fy_desc_list_t list = {0};
-        memcpy(list.descs, jobs, count * sizeof *jobs);
-        status = launch_kernel(device, stream, FY_KERNEL_RUN_MANY, grid, (void *[]){&list});
+        memcpy(list.descs, descs, count * sizeof *descs);
+        status = launch_kernel(device, stream, FY_KERNEL_COPY_MANY, grid, (void *[]){&list});
     }
     if (status != FERRY_OK || kernel_sets || !set.flag)
         return status;

@@ -1,4 +1,4 @@
-/* The kernel that reduces. One launch folds the arrays of all ranks, of any type. */
+/* The kernel that reduces. One launch combines the arrays of all ranks, of any type. */
 #include "device/reduce_math.h"
 
 namespace
@@ -31,53 +31,53 @@ template <class Element, unsigned N> struct alignas(sizeof(Element) * N) Pack {
     Element items[N];
 };
 
-/* Folds the packs of N elements from `start` up to `end`, shared out among the threads. */
+/* Reduces the packs of N elements from `start` up to `end`, shared out among the threads. */
 template <class M, unsigned N>
-__device__ void fold_packs(const fy_reduce_desc_t &fold, size_t start, size_t end)
+__device__ void reduce_packs(const fy_reduce_desc_t &desc, size_t start, size_t end)
 {
     using P = Pack<typename M::Element, N>;
     size_t threads = size_t{gridDim.x} * blockDim.x;
     for (size_t at = start + size_t{blockIdx.x} * blockDim.x + threadIdx.x; at < end;
          at += threads) {
         typename M::Wide partial[N];
-        P pack = reinterpret_cast<const P *>(fy_fold_source(&fold, 0))[at];
+        P pack = reinterpret_cast<const P *>(fy_reduce_source(&desc, 0))[at];
         for (unsigned i = 0; i < N; i++)
             partial[i] = M::widen(pack.items[i]);
 #pragma unroll 1
-        for (int rank = 1; rank < fold.ranks; rank++) {
-            pack = reinterpret_cast<const P *>(fy_fold_source(&fold, rank))[at];
+        for (int rank = 1; rank < desc.ranks; rank++) {
+            pack = reinterpret_cast<const P *>(fy_reduce_source(&desc, rank))[at];
             for (unsigned i = 0; i < N; i++)
-                partial[i] = M::combine(partial[i], M::widen(pack.items[i]), fold.reduction);
+                partial[i] = M::combine(partial[i], M::widen(pack.items[i]), desc.reduction);
         }
-        if (fold.reduction == FERRY_AVERAGE) {
+        if (desc.reduction == FERRY_AVERAGE) {
             for (unsigned i = 0; i < N; i++)
-                partial[i] /= static_cast<typename M::Wide>(fold.ranks);
+                partial[i] /= static_cast<typename M::Wide>(desc.ranks);
         }
         for (unsigned i = 0; i < N; i++)
             pack.items[i] = M::narrow(partial[i]);
-        reinterpret_cast<P *>(fold.to)[at] = pack;
+        reinterpret_cast<P *>(desc.to)[at] = pack;
     }
 }
 
-template <class M> __device__ void fold_all(const fy_reduce_desc_t &fold)
+template <class M> __device__ void reduce_all(const fy_reduce_desc_t &desc)
 {
     constexpr unsigned N = PACK_BYTES / sizeof(typename M::Element);
-    size_t addresses = reinterpret_cast<size_t>(fold.to) | reinterpret_cast<size_t>(fold.own) |
-                       reinterpret_cast<size_t>(fold.others) | fold.stride;
-    size_t packs = addresses % PACK_BYTES ? 0 : fold.count / N;
-    fold_packs<M, N>(fold, 0, packs);
-    fold_packs<M, 1>(fold, packs * N, fold.count);
+    size_t addresses = reinterpret_cast<size_t>(desc.to) | reinterpret_cast<size_t>(desc.own) |
+                       reinterpret_cast<size_t>(desc.others) | desc.stride;
+    size_t packs = addresses % PACK_BYTES ? 0 : desc.count / N;
+    reduce_packs<M, N>(desc, 0, packs);
+    reduce_packs<M, 1>(desc, packs * N, desc.count);
 }
 
 } // namespace
 
-#define FOLD_CASE(name, ...)                                                                       \
+#define REDUCE_CASE(name, ...)                                                                     \
     case FERRY_##name:                                                                             \
-        return fold_all<Math<FERRY_##name>>(fold);
+        return reduce_all<Math<FERRY_##name>>(desc);
 
-extern "C" __global__ void ferry_fold(const fy_reduce_desc_t fold)
+extern "C" __global__ void ferry_reduce_ranks(const fy_reduce_desc_t desc)
 {
-    switch (fold.type) {
-        FY_TYPES(FOLD_CASE)
+    switch (desc.type) {
+        FY_TYPES(REDUCE_CASE)
     }
 }

@@ -37,7 +37,7 @@ typedef struct {
     uint32_t *flag;
     uint32_t value;
     bool closable; /* the park also ends if the word behind the flag is set; values do not wrap */
-    bool rewind;   /* the awaited flag is first put back to the seq before `value` */
+    bool rewind;   /* the awaited flag is first put back to the sequence number before `value` */
 } fy_flag_value_t;
 
 /* A device's own events, with which its streams wait for each other without a park. */
@@ -63,12 +63,12 @@ typedef struct {
     /* Sets one flag, then parks on another. */
     ferry_status_t (*signal)(fy_device_t *device, void *stream, fy_flag_value_t set,
                              fy_flag_value_t await);
-    /* Runs up to FY_MAILBOX_DESCS jobs that are known now, then sets a flag. */
-    ferry_status_t (*run)(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
-                          unsigned count, fy_grid_hint_t extent, fy_flag_value_t set);
-    /* Runs the jobs that a mailbox holds when the stream gets there. */
+    /* Runs up to FY_MAILBOX_DESCS descriptors that are known now, then sets a flag. */
+    ferry_status_t (*run)(fy_device_t *device, void *stream, const fy_copy_desc_t *descs,
+                          unsigned count, fy_grid_hint_t hint, fy_flag_value_t set);
+    /* Runs the descriptors that a mailbox holds when the stream gets there. */
     ferry_status_t (*run_mailbox)(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                                  fy_grid_hint_t extent);
+                                  fy_grid_hint_t hint);
     ferry_status_t (*reduce)(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc);
 
     ferry_status_t (*alloc)(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,

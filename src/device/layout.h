@@ -23,7 +23,7 @@ typedef struct {
     uint64_t rows, row_pitch, plane_pitch;
 } fy_layout_t;
 
-/* One side of a job, walked from front to back. */
+/* One side of a copy, walked from front to back. */
 typedef struct {
     const fy_layout_t *layout; /* NULL: contiguous */
     uint64_t span;             /* the next one */
@@ -56,7 +56,7 @@ FY_ANYWHERE void fy_cursor_refill(fy_cursor_t *cursor, uint64_t offset, int64_t 
     cursor->left = layout->width - column;
 }
 
-/* A cursor `skip` bytes into the job. With a layout it has yet to be refilled. */
+/* A cursor `skip` bytes into the copy. With a layout it has yet to be refilled. */
 FY_ANYWHERE fy_cursor_t fy_cursor_at(const char *side, int scattered, uint64_t offset,
                                      uint64_t skip)
 {
@@ -76,8 +76,8 @@ FY_ANYWHERE fy_cursor_t fy_cursor_at(const char *side, int scattered, uint64_t o
 }
 
 /* Moves both cursors past the `passed` bytes before, and returns how many are contiguous on both
- * sides from `skip` bytes into the job, up to `end`. */
-FY_ANYWHERE uint64_t fy_cursors_next(const fy_copy_desc_t *job, fy_cursor_t *to, fy_cursor_t *from,
+ * sides from `skip` bytes into the copy, up to `end`. */
+FY_ANYWHERE uint64_t fy_cursors_next(const fy_copy_desc_t *desc, fy_cursor_t *to, fy_cursor_t *from,
                                      uint64_t passed, uint64_t skip, uint64_t end)
 {
     to->at += passed;
@@ -85,14 +85,14 @@ FY_ANYWHERE uint64_t fy_cursors_next(const fy_copy_desc_t *job, fy_cursor_t *to,
     from->at += passed;
     from->left -= passed;
     if (!to->left)
-        fy_cursor_refill(to, job->offset + skip, 0);
+        fy_cursor_refill(to, desc->offset + skip, 0);
     if (!from->left)
-        fy_cursor_refill(from, job->offset + skip, job->shift);
+        fy_cursor_refill(from, desc->offset + skip, desc->shift);
     uint64_t run = to->left < from->left ? to->left : from->left;
     return run < end - skip ? run : end - skip;
 }
 
-/* Runs a job on the calling thread. */
-void fy_copy_desc_run(const fy_copy_desc_t *job);
+/* Makes the copy on the calling thread. */
+void fy_copy_desc_run(const fy_copy_desc_t *desc);
 
 #endif

@@ -1,8 +1,9 @@
 /* The memory through which the host directs a stream. Kernels include this file too.
  *
  * A stream that waits does not yet know what it will copy. It writes `arrived`, parks until `go`
- * reaches its seq, and runs the jobs that bear that seq by then, if any. Seqs are even and
- * only grow, so nothing left by an earlier user of the mailbox can be taken for a later one's. */
+ * reaches its sequence number, and runs the copy descriptors that bear that number by then, if
+ * any. Sequence numbers are even and only grow, so nothing left by an earlier user of the mailbox
+ * can be taken for a later one's. */
 #ifndef FERRY_DEVICE_MAILBOX_H
 #define FERRY_DEVICE_MAILBOX_H
 
@@ -30,7 +31,7 @@ typedef struct {
 /* In pinned host memory. The device writes the first cache line and the host the rest. */
 typedef struct {
     uint32_t arrived;
-    uint32_t finished; /* a launch's seq; a launch of one job adds one if it ran that */
+    uint32_t finished; /* a launch's `seq`; a launch of one descriptor adds one if it ran that */
     uint32_t device_padding[14];
     uint32_t go;
     uint32_t closed; /* set, it lets every replay of a graph pass its parks */
@@ -38,8 +39,8 @@ typedef struct {
     fy_copy_desc_t descs[FY_MAILBOX_DESCS];
 } fy_mailbox_t;
 
-/* In device memory: one block reads the mailbox and passes the jobs on to the others here. Each
- * word holds 32 bits of a job beside the launch's stamp, so that it needs no fence. */
+/* In device memory: one block reads the mailbox and passes the descriptors on to the others here.
+ * Each word holds 32 bits of a descriptor beside the launch's stamp, so that it needs no fence. */
 typedef struct {
     unsigned long long words[FY_MAILBOX_DESCS * sizeof(fy_copy_desc_t) / sizeof(uint32_t)];
     unsigned left, padding[31];
@@ -50,7 +51,7 @@ typedef struct {
     fy_scratch_t *scratch;
     uint32_t stamp; /* odd and random, unlike whatever the scratch memory held at first */
     uint32_t seq;
-    uint32_t count;    /* of the jobs to look at */
+    uint32_t count;    /* of the descriptors to look at */
     uint32_t announce; /* write `arrived` first, for a launch that has no park before it */
 } fy_launch_t;
 

@@ -14,7 +14,7 @@ enum {
 /* One allocation, cut into blocks of one size class. */
 typedef struct fy_slab {
     fy_list_t node;
-    fy_deferred_free_t chore;
+    fy_deferred_free_t deferred;
     fy_pool_t *pool;
     fy_memory_t memory;
     unsigned size_class, count, taken;
@@ -159,9 +159,9 @@ void fy_pool_give(fy_block_t *block)
     pthread_mutex_unlock(&pool->lock);
 }
 
-static void free_slab(fy_deferred_free_t *chore)
+static void free_slab(fy_deferred_free_t *deferred)
 {
-    fy_slab_t *slab = FY_OWNER(chore, fy_slab_t, chore);
+    fy_slab_t *slab = FY_OWNER(deferred, fy_slab_t, deferred);
     fy_memory_free(slab->memory.base);
     free(slab);
 }
@@ -187,8 +187,8 @@ void fy_pool_trim(fy_pool_t *pool, int64_t idle, size_t keep)
             fy_list_remove(&slab->blocks[i].node);
         fy_list_remove(node);
         pool->bytes -= slab->memory.bytes;
-        slab->chore.run = free_slab;
-        fy_reclaim_add(&slab->chore, slab->memory.bytes);
+        slab->deferred.run = free_slab;
+        fy_reclaim_add(&slab->deferred, slab->memory.bytes);
     }
     pthread_mutex_unlock(&pool->lock);
 }

@@ -46,7 +46,8 @@ fy_block_t *fy_pool_try(fy_pool_t *pool, size_t bytes);
 void fy_pool_retain(fy_block_t *block);
 void fy_pool_give(fy_block_t *block);
 
-/* Has the janitor free slabs that have been unused for `idle`, until only `keep` bytes remain. */
+/* Has the reclaim thread free slabs that have been unused for `idle`, until only `keep` bytes
+ * remain. */
 void fy_pool_trim(fy_pool_t *pool, int64_t idle, size_t keep);
 
 #endif

@@ -8,88 +8,99 @@ atomic_int fy_parks;
 
 static struct {
     pthread_mutex_t lock;
-    fy_list_t chores;
+    fy_list_t queue;
     size_t backlog;
     pthread_t thread;
     bool working, joinable;
-    bool relies_on_no_parks; /* the chore in hand began while there were none */
-} janitor = {
+    bool relies_on_no_parks; /* the free in hand began while there were none */
+} reclaim = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
-    .chores = {&janitor.chores, &janitor.chores},
+    .queue = {&reclaim.queue, &reclaim.queue},
 };
 
 static void *work(void *unused)
 {
-    pthread_mutex_lock(&janitor.lock);
-    while (!fy_list_empty(&janitor.chores)) {
-        janitor.relies_on_no_parks = !fy_parks;
-        bool may = janitor.relies_on_no_parks || janitor.backlog > BACKLOG_LIMIT;
-        fy_list_t *node = may ? fy_list_pop(&janitor.chores) : NULL;
-        pthread_mutex_unlock(&janitor.lock);
+    pthread_mutex_lock(&reclaim.lock);
+    while (!fy_list_empty(&reclaim.queue)) {
+        reclaim.relies_on_no_parks = !fy_parks;
+        bool may = reclaim.relies_on_no_parks || reclaim.backlog > BACKLOG_LIMIT;
+        fy_list_t *node = may ? fy_list_pop(&reclaim.queue) : NULL;
+        pthread_mutex_unlock(&reclaim.lock);
         if (node) {
-            fy_deferred_free_t *chore = FY_OWNER(node, fy_deferred_free_t, node);
-            chore->run(chore);
+            fy_deferred_free_t *deferred = FY_OWNER(node, fy_deferred_free_t, node);
+            deferred->run(deferred);
         } else {
             fy_sleep(10 * FY_MS);
         }
-        pthread_mutex_lock(&janitor.lock);
-        janitor.relies_on_no_parks = false;
+        pthread_mutex_lock(&reclaim.lock);
+        reclaim.relies_on_no_parks = false;
     }
-    janitor.backlog = 0;
-    janitor.working = false;
-    pthread_mutex_unlock(&janitor.lock);
+    reclaim.backlog = 0;
+    reclaim.working = false;
+    pthread_mutex_unlock(&reclaim.lock);
     return unused;
 }
 
-static void reap(void)
+/* If no thread can be had, the queue waits for the next attempt. The thread before is not joined:
+ * its exit runs the thread-local destructors of the driver and of the user's callbacks. */
+static void start_thread(void)
 {
-    if (janitor.joinable && !janitor.working) {
-        pthread_join(janitor.thread, NULL);
-        janitor.joinable = false;
+    if (reclaim.working || fy_list_empty(&reclaim.queue))
+        return;
+    if (reclaim.joinable)
+        pthread_detach(reclaim.thread);
+    reclaim.working = reclaim.joinable =
+        fy_thread_start(&reclaim.thread, "ferry-reclaim", work, NULL) == FERRY_OK;
+}
+
+void fy_reclaim_add(fy_deferred_free_t *deferred, size_t bytes)
+{
+    pthread_mutex_lock(&reclaim.lock);
+    fy_list_append(&reclaim.queue, &deferred->node);
+    reclaim.backlog += bytes;
+    start_thread();
+    pthread_mutex_unlock(&reclaim.lock);
+}
+
+/* Called with the lock, which it drops meanwhile. */
+static void wait_while(bool (*condition)(void), int64_t limit)
+{
+    int64_t deadline = fy_after(fy_now(), limit);
+    while (condition() && fy_now() < deadline) {
+        pthread_mutex_unlock(&reclaim.lock);
+        fy_sleep(100 * FY_US);
+        pthread_mutex_lock(&reclaim.lock);
     }
 }
 
-/* If no thread can be had, the chores wait for the next attempt. */
-static void summon(void)
+static bool relies_on_no_parks(void)
 {
-    reap();
-    if (!janitor.working && !fy_list_empty(&janitor.chores))
-        janitor.working = janitor.joinable =
-            fy_thread_start(&janitor.thread, "ferry-janitor", work, NULL) == FERRY_OK;
+    return reclaim.relies_on_no_parks;
 }
 
-void fy_reclaim_add(fy_deferred_free_t *chore, size_t bytes)
+static bool makes_progress(void)
 {
-    pthread_mutex_lock(&janitor.lock);
-    fy_list_append(&janitor.chores, &chore->node);
-    janitor.backlog += bytes;
-    summon();
-    pthread_mutex_unlock(&janitor.lock);
+    return reclaim.working && !fy_parks;
 }
 
 /* One that takes longer is inside CUDA's wait for the device, which a later park is not part of. */
 void fy_reclaim_let_pass(void)
 {
-    int64_t deadline = fy_now() + FY_SECOND;
-    pthread_mutex_lock(&janitor.lock);
-    while (janitor.relies_on_no_parks && fy_now() < deadline) {
-        pthread_mutex_unlock(&janitor.lock);
-        fy_sleep(100 * FY_US);
-        pthread_mutex_lock(&janitor.lock);
-    }
-    pthread_mutex_unlock(&janitor.lock);
+    pthread_mutex_lock(&reclaim.lock);
+    wait_while(relies_on_no_parks, FY_SECOND);
+    pthread_mutex_unlock(&reclaim.lock);
 }
 
 void fy_reclaim_wait(int64_t limit)
 {
-    int64_t deadline = fy_after(fy_now(), limit);
-    pthread_mutex_lock(&janitor.lock);
-    summon();
-    while (janitor.working && !fy_parks && fy_now() < deadline) {
-        pthread_mutex_unlock(&janitor.lock);
-        fy_sleep(100 * FY_US);
-        pthread_mutex_lock(&janitor.lock);
-    }
-    reap();
-    pthread_mutex_unlock(&janitor.lock);
+    pthread_mutex_lock(&reclaim.lock);
+    start_thread();
+    wait_while(makes_progress, limit);
+    pthread_t thread = reclaim.thread;
+    bool ended = reclaim.joinable && !reclaim.working;
+    if (ended)
+        reclaim.joinable = false;
+    pthread_mutex_unlock(&reclaim.lock);
+    if (ended)
+        pthread_join(thread, NULL);
 }

@@ -1,8 +1,8 @@
 /* Frees and unmaps device memory, on a thread that exists only while there is some.
  *
  * CUDA holds such calls while a stream is parked, and holds all later GPU work behind them. So no
- * other thread of Ferry's makes them, and the janitor waits for a moment without parks unless too
- * much memory is waiting. */
+ * other thread of Ferry's makes them, and the reclaim thread waits until there are no parks,
+ * unless too much memory is waiting. */
 #ifndef FERRY_DEVICE_RECLAIM_H
 #define FERRY_DEVICE_RECLAIM_H
 
@@ -13,20 +13,20 @@
 
 typedef struct fy_deferred_free {
     fy_list_t node;
-    void (*run)(struct fy_deferred_free *chore);
+    void (*run)(struct fy_deferred_free *deferred);
 } fy_deferred_free_t;
 
 /* The stream waits of this process that are enqueued and not yet released. */
 extern atomic_int fy_parks;
 
-/* `bytes` is what the chore will give back. */
-void fy_reclaim_add(fy_deferred_free_t *chore, size_t bytes);
+/* `bytes` is what it will give back. This never waits for the reclaim thread. */
+void fy_reclaim_add(fy_deferred_free_t *deferred, size_t bytes);
 
 /* Call it between counting a park and enqueuing it, if the caller's later CUDA calls may be needed
- * to end that park. It waits for a chore that began before the park was counted. */
+ * to end that park. It waits for a deferred free that began before the park was counted. */
 void fy_reclaim_let_pass(void);
 
-/* Waits up to `limit` for the janitor to finish, unless a park holds it up. */
+/* Waits up to `limit` for the reclaim thread to finish, unless a park holds it up. */
 void fy_reclaim_wait(int64_t limit);
 
 #endif

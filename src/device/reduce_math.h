@@ -13,10 +13,10 @@
 #define FY_MATH static inline
 #endif
 
-FY_MATH const char *fy_fold_source(const fy_reduce_desc_t *fold, int rank)
+FY_MATH const char *fy_reduce_source(const fy_reduce_desc_t *desc, int rank)
 {
-    int after = rank < fold->rank ? rank + fold->ranks - fold->rank : rank - fold->rank;
-    return after ? fold->others + (size_t)(after - 1) * fold->stride : fold->own;
+    int after = rank < desc->rank ? rank + desc->ranks - desc->rank : rank - desc->rank;
+    return after ? desc->others + (size_t)(after - 1) * desc->stride : desc->own;
 }
 
 FY_MATH float fy_float_of(uint32_t bits)

@@ -90,7 +90,7 @@ static ferry_status_t grow(fy_device_t *device, fy_slot_kind_t kind)
     return FERRY_OK;
 }
 
-static void reclaim(fy_slots_t *slots)
+static void collect_owed(fy_slots_t *slots)
 {
     FY_EACH (node, &slots->owing) {
         fy_slot_t *slot = FY_OWNER(node, fy_slot_t, node);
@@ -108,7 +108,7 @@ fy_slot_t *fy_slot_try(fy_device_t *device, fy_slot_kind_t kind)
     fy_slots_t *slots = &device->slots;
     pthread_mutex_lock(&slots->lock);
     if (fy_list_empty(&slots->free[kind]))
-        reclaim(slots);
+        collect_owed(slots);
     fy_list_t *node = fy_list_pop(&slots->free[kind]);
     pthread_mutex_unlock(&slots->lock);
     return node ? FY_OWNER(node, fy_slot_t, node) : NULL;
@@ -148,7 +148,7 @@ void fy_slot_give(fy_slot_t *slot)
     pthread_mutex_unlock(&slots->lock);
 }
 
-ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_slot_t *slot)
+ferry_status_t fy_slot_signal(const fy_stream_t *on, fy_slot_t *slot)
 {
     fy_flag_value_t set = {.flag = &slot->mailbox->arrived, .value = slot->issued + 1};
     ferry_status_t status =

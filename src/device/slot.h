@@ -33,7 +33,8 @@ typedef struct {
     uint32_t issued;      /* the highest value that anyone was told to write or wait for */
     const uint32_t *owed; /* the flag of a write that a stream has yet to make, or NULL */
     uint32_t owed_value;
-    _Atomic uint64_t option; /* the seq of a kernel that may yet be left out, plus one */
+    /* The sequence number of a kernel that may yet be left out, plus one. */
+    _Atomic uint64_t option;
 } fy_slot_t;
 
 typedef struct {
@@ -58,7 +59,7 @@ void fy_slot_reset(fy_slot_t *slot);
 void fy_slot_give(fy_slot_t *slot);
 
 /* Has the stream raise the slot's flag to its next value, which is then `issued`. */
-ferry_status_t fy_stream_mark(const fy_stream_t *on, fy_slot_t *slot);
+ferry_status_t fy_slot_signal(const fy_stream_t *on, fy_slot_t *slot);
 
 /* Gives back a flag that a stream may yet raise to `issued`. */
 void fy_flag_slot_give(fy_slot_t *slot);

@@ -77,7 +77,7 @@ static lease_t *reuse(fy_workspace_t *workspace, uint64_t stream, size_t bytes)
     return lease;
 }
 
-static ferry_status_t lease_anew(fy_workspace_t *workspace, size_t bytes, lease_t **lease)
+static ferry_status_t new_lease(fy_workspace_t *workspace, size_t bytes, lease_t **lease)
 {
     lease_t *made = calloc(1, sizeof *made);
     if (!made)
@@ -96,7 +96,7 @@ static ferry_status_t lease_anew(fy_workspace_t *workspace, size_t bytes, lease_
     return FERRY_OK;
 }
 
-static void lend(lease_t *lease)
+static void add_in_use(lease_t *lease)
 {
     pthread_mutex_lock(&lock);
     fy_table_add(&in_use, &lease->entry, (uintptr_t)lease->block->data, 0);
@@ -109,16 +109,16 @@ ferry_status_t fy_workspace_take(const fy_stream_t *on, ferry_memory_kind_t kind
 {
     fy_workspace_t *workspace = fy_workspace_of(on->device, kind);
     lease_t *lease = reuse(workspace, on->identity, bytes);
-    ferry_status_t status = lease ? FERRY_OK : lease_anew(workspace, bytes, &lease);
+    ferry_status_t status = lease ? FERRY_OK : new_lease(workspace, bytes, &lease);
     if (status != FERRY_OK)
         return status;
     *memory = lease->block->data;
     report(lease, FERRY_MEMORY_TAKEN);
-    lend(lease);
+    add_in_use(lease);
     return FERRY_OK;
 }
 
-static lease_t *recall(const void *memory)
+static lease_t *remove_in_use(const void *memory)
 {
     pthread_mutex_lock(&lock);
     fy_entry_t *entry = fy_table_find(&in_use, (uintptr_t)memory, 0);
@@ -132,7 +132,7 @@ static lease_t *recall(const void *memory)
 }
 
 /* Two streams never share a flag, since the slower one would set it back. */
-static ferry_status_t mark_return(lease_t *lease, const fy_stream_t *on)
+static ferry_status_t signal_return(lease_t *lease, const fy_stream_t *on)
 {
     if (lease->slot && (lease->stream != on->identity || lease->slot->device != on->device)) {
         fy_flag_slot_give(lease->slot);
@@ -141,19 +141,19 @@ static ferry_status_t mark_return(lease_t *lease, const fy_stream_t *on)
     ferry_status_t status =
         lease->slot ? FERRY_OK : fy_slot_take(on->device, FY_SLOT_FLAG, &lease->slot);
     lease->stream = on->identity;
-    return status == FERRY_OK ? fy_stream_mark(on, lease->slot) : status;
+    return status == FERRY_OK ? fy_slot_signal(on, lease->slot) : status;
 }
 
 ferry_status_t fy_workspace_give(const fy_stream_t *on, void *memory)
 {
-    lease_t *lease = recall(memory);
+    lease_t *lease = remove_in_use(memory);
     if (!lease)
         return fy_fail(FERRY_ERR_INVALID,
                        "memory %p did not come from ferry_alloc_async, or was freed already",
                        memory);
-    ferry_status_t status = mark_return(lease, on);
+    ferry_status_t status = signal_return(lease, on);
     if (status != FERRY_OK) {
-        lend(lease);
+        add_in_use(lease);
         return status;
     }
     report(lease, FERRY_MEMORY_RETURNED);

@@ -2,42 +2,42 @@
 
 #include <stdio.h>
 
-static pthread_mutex_t faults_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     _Atomic ferry_status_t status;
     char reason[256];
-} faults[FY_DEVICES_MAX];
+} errors[FY_DEVICES_MAX];
 
-void fy_fault_leave(ferry_device_t name, ferry_status_t status, const char *reason)
+void fy_async_error_set(ferry_device_t name, ferry_status_t status, const char *reason)
 {
-    int slot = fy_device_number(name);
-    pthread_mutex_lock(&faults_lock);
-    if (faults[slot].status == FERRY_OK) {
-        snprintf(faults[slot].reason, sizeof faults[slot].reason, "%s", reason);
-        faults[slot].status = status;
+    int number = fy_device_number(name);
+    pthread_mutex_lock(&lock);
+    if (errors[number].status == FERRY_OK) {
+        snprintf(errors[number].reason, sizeof errors[number].reason, "%s", reason);
+        errors[number].status = status;
     }
-    pthread_mutex_unlock(&faults_lock);
+    pthread_mutex_unlock(&lock);
 }
 
-ferry_status_t fy_fault_take(ferry_device_t name)
+ferry_status_t fy_async_error_take(ferry_device_t name)
 {
-    int slot = fy_device_number(name);
-    if (faults[slot].status == FERRY_OK)
+    int number = fy_device_number(name);
+    if (errors[number].status == FERRY_OK)
         return FERRY_OK;
-    pthread_mutex_lock(&faults_lock);
-    ferry_status_t status = atomic_exchange(&faults[slot].status, FERRY_OK);
+    pthread_mutex_lock(&lock);
+    ferry_status_t status = atomic_exchange(&errors[number].status, FERRY_OK);
     if (status != FERRY_OK)
         fy_set_error("earlier work on %s %d failed: %s",
                      name.kind == FERRY_DEVICE_CPU ? "CPU" : "GPU", name.index,
-                     faults[slot].reason);
-    pthread_mutex_unlock(&faults_lock);
+                     errors[number].reason);
+    pthread_mutex_unlock(&lock);
     return status;
 }
 
 ferry_status_t fy_device_use(ferry_device_t name, fy_device_t **device)
 {
     ferry_status_t status = fy_device_get(name, device);
-    return status == FERRY_OK ? fy_fault_take(name) : status;
+    return status == FERRY_OK ? fy_async_error_take(name) : status;
 }
 
 ferry_status_t fy_stream_require(ferry_stream_t stream, fy_stream_t *on)
@@ -51,7 +51,7 @@ ferry_status_t fy_stream_require(ferry_stream_t stream, fy_stream_t *on)
 ferry_status_t fy_stream_use(ferry_stream_t stream, fy_stream_t *on)
 {
     ferry_status_t status = fy_stream_require(stream, on);
-    return status == FERRY_OK ? fy_fault_take(fy_device_name(on->device)) : status;
+    return status == FERRY_OK ? fy_async_error_take(fy_device_name(on->device)) : status;
 }
 
 ferry_status_t fy_stream_refuse_capture(const fy_stream_t *on, const char *what)

@@ -16,8 +16,8 @@ static inline int fy_device_number(ferry_device_t name)
 }
 
 /* Keeps a failure in the background for the device's next call, which takes it. */
-void fy_fault_leave(ferry_device_t name, ferry_status_t status, const char *reason);
-ferry_status_t fy_fault_take(ferry_device_t name);
+void fy_async_error_set(ferry_device_t name, ferry_status_t status, const char *reason);
+ferry_status_t fy_async_error_take(ferry_device_t name);
 
 /* `require` refuses ferry_no_stream(). The two `use` also take the asynchronous error. */
 ferry_status_t fy_device_use(ferry_device_t name, fy_device_t **device);

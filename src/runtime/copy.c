@@ -158,7 +158,8 @@ ferry_status_t ferry_transferer_copy(ferry_transferer_t *transferer, void *to, c
     return FERRY_OK;
 }
 
-static ferry_status_t present(ferry_transferer_t *transferer, ferry_ticket_t ticket, bool use_up)
+static ferry_status_t find_ticket(ferry_transferer_t *transferer, ferry_ticket_t ticket,
+                                  bool use_up)
 {
     pthread_mutex_lock(&transferer->lock);
     fy_entry_t *entry = fy_table_find(&transferer->by_id, ticket.id, 0);
@@ -184,10 +185,10 @@ ferry_status_t ferry_transferer_wait(ferry_transferer_t *transferer, ferry_ticke
         return fy_fail(FERRY_ERR_INVALID, "transferer is NULL");
     if (timeout_ms < FERRY_FOREVER)
         return fy_fail(FERRY_ERR_INVALID, "timeout_ms %" PRId64 " is negative", timeout_ms);
-    if (present(transferer, ticket, false) != FERRY_OK)
+    if (find_ticket(transferer, ticket, false) != FERRY_OK)
         return FERRY_ERR_INVALID;
     ferry_status_t status = ferry_event_wait((ferry_event_t){ticket.id}, timeout_ms);
-    if (status != FERRY_PENDING && present(transferer, ticket, true) != FERRY_OK)
+    if (status != FERRY_PENDING && find_ticket(transferer, ticket, true) != FERRY_OK)
         return FERRY_ERR_INVALID;
     return status;
 }

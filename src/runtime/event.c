@@ -10,19 +10,19 @@
 
 typedef struct {
     fy_entry_t entry;
-    atomic_int holds;
+    atomic_int references;
     fy_device_t *device; /* NULL for an imported event */
     unsigned flags;
     void *native;
-    fy_ledger_t *ledger;
+    fy_event_page_t *page;
     pthread_mutex_t recording;
-    fy_moment_t *latest; /* written with both locks */
+    fy_event_record_t *latest; /* written with both locks */
 } event_t;
 
-/* An event as one call sees it. The moment is NULL if it was never recorded. */
+/* An event as one call sees it. The record is NULL if it was never recorded. */
 typedef struct {
     event_t *event;
-    fy_moment_t *moment;
+    fy_event_record_t *record;
 } view_t;
 
 /* Ids start at random, so that another process's is not taken for one of these. */
@@ -68,28 +68,28 @@ static void explain_unknown(ferry_event_t handle)
                  handle.id);
 }
 
-static void drop(event_t *event)
+static void release_event(event_t *event)
 {
-    if (--event->holds)
+    if (--event->references)
         return;
     if (event->latest)
-        fy_moment_abandon(event->latest);
-    if (event->ledger)
-        fy_ledger_drop(event->ledger);
+        fy_event_record_abandon(event->latest);
+    if (event->page)
+        fy_event_page_release(event->page);
     if (event->device && event->native)
         event->device->ops->events->destroy(event->device, event->native);
     pthread_mutex_destroy(&event->recording);
     free(event);
 }
 
-static ferry_status_t hold(ferry_event_t handle, view_t *view)
+static ferry_status_t acquire_view(ferry_event_t handle, view_t *view)
 {
     lock_events();
     event_t *event = find(handle);
     *view = (view_t){.event = event};
     if (event) {
-        event->holds++;
-        view->moment = event->latest ? fy_moment_hold(event->latest) : NULL;
+        event->references++;
+        view->record = event->latest ? fy_event_record_retain(event->latest) : NULL;
     }
     pthread_mutex_unlock(&lock);
     if (event)
@@ -98,20 +98,20 @@ static ferry_status_t hold(ferry_event_t handle, view_t *view)
     return FERRY_ERR_INVALID;
 }
 
-static ferry_status_t let_go(view_t view, ferry_status_t status)
+static ferry_status_t release_view(view_t view, ferry_status_t status)
 {
-    if (view.moment)
-        fy_moment_drop(view.moment);
+    if (view.record)
+        fy_event_record_release(view.record);
     if (view.event)
-        drop(view.event);
+        release_event(view.event);
     return status;
 }
 
-static ferry_status_t hold_for_wait(ferry_event_t handle, view_t *view)
+static ferry_status_t acquire_for_wait(ferry_event_t handle, view_t *view)
 {
-    ferry_status_t status = hold(handle, view);
+    ferry_status_t status = acquire_view(handle, view);
     if (status == FERRY_OK && !view->event->device)
-        status = fy_moment_import(view->event->ledger, &view->moment);
+        status = fy_event_record_import(view->event->page, &view->record);
     return status;
 }
 
@@ -119,16 +119,16 @@ static event_t *new_event(fy_device_t *device, unsigned flags)
 {
     event_t *event = malloc(sizeof *event);
     if (event) {
-        *event = (event_t){.holds = 1, .device = device, .flags = flags};
+        *event = (event_t){.references = 1, .device = device, .flags = flags};
         pthread_mutex_init(&event->recording, NULL);
     }
     return event;
 }
 
-static ferry_status_t enrol(event_t *event, ferry_status_t status, ferry_event_t *handle)
+static ferry_status_t register_event(event_t *event, ferry_status_t status, ferry_event_t *handle)
 {
     if (status != FERRY_OK) {
-        drop(event);
+        release_event(event);
         return status;
     }
     lock_events();
@@ -154,8 +154,8 @@ ferry_status_t ferry_event_create(ferry_device_t device, unsigned flags, ferry_e
     if (owner->ops->events)
         status = owner->ops->events->create(owner, flags & FERRY_EVENT_TIMING, &made->native);
     if (status == FERRY_OK && flags & FERRY_EVENT_INTERPROCESS)
-        status = fy_ledger_create(owner, &made->ledger);
-    return enrol(made, status, event);
+        status = fy_event_page_create(owner, &made->page);
+    return register_event(made, status, event);
 }
 
 ferry_status_t ferry_event_destroy(ferry_event_t event)
@@ -163,21 +163,21 @@ ferry_status_t ferry_event_destroy(ferry_event_t event)
     if (!event.id)
         return FERRY_OK;
     view_t view;
-    if (hold(event, &view) != FERRY_OK)
+    if (acquire_view(event, &view) != FERRY_OK)
         return FERRY_ERR_INVALID;
     lock_events();
-    view.event->holds -= fy_list_linked(&view.event->entry.node);
+    view.event->references -= fy_list_linked(&view.event->entry.node);
     fy_table_remove(&events, &view.event->entry);
     pthread_mutex_unlock(&lock);
-    /* Not left to the last drop, since a thread that waits holds the event. */
-    if (view.moment && view.moment->finisher == FY_BY_HOST)
-        fy_moment_finish(view.moment, FERRY_ERR_CANCELED);
-    return let_go(view, FERRY_OK);
+    /* Not left to the last release, since a thread that waits holds the event. */
+    if (view.record && view.record->finisher == FY_BY_HOST)
+        fy_event_record_finish(view.record, FERRY_ERR_CANCELED);
+    return release_view(view, FERRY_OK);
 }
 
-static bool awaits_host(const fy_moment_t *moment)
+static bool awaits_host(const fy_event_record_t *record)
 {
-    return moment && moment->finisher == FY_BY_HOST && moment->status == FERRY_PENDING;
+    return record && record->finisher == FY_BY_HOST && record->status == FERRY_PENDING;
 }
 
 static ferry_status_t check_recordable(const event_t *event, const fy_stream_t *on)
@@ -189,25 +189,25 @@ static ferry_status_t check_recordable(const event_t *event, const fy_stream_t *
     if (awaits_host(event->latest))
         return fy_fail(FERRY_ERR_INVALID, "event still waits for ferry_event_finish");
     ferry_status_t status = fy_stream_refuse_capture(on, "ferry_event_record");
-    return status == FERRY_OK ? fy_fault_take(fy_device_name(event->device)) : status;
+    return status == FERRY_OK ? fy_async_error_take(fy_device_name(event->device)) : status;
 }
 
-static ferry_status_t record(event_t *event, const fy_stream_t *on)
+static ferry_status_t record_on(event_t *event, const fy_stream_t *on)
 {
-    fy_moment_t *moment = NULL;
+    fy_event_record_t *record = NULL;
     ferry_status_t status = check_recordable(event, on);
     if (status == FERRY_OK && on->device && event->native)
         status = on->device->ops->events->record(on->device, on->handle, event->native);
     if (status == FERRY_OK)
-        status = fy_moment_record(on, event->ledger, &moment);
+        status = fy_event_record_create(on, event->page, &record);
     if (status != FERRY_OK)
         return status;
     lock_events();
-    fy_moment_t *before = event->latest;
-    event->latest = moment;
+    fy_event_record_t *before = event->latest;
+    event->latest = record;
     pthread_mutex_unlock(&lock);
     if (before)
-        fy_moment_abandon(before);
+        fy_event_record_abandon(before);
     return FERRY_OK;
 }
 
@@ -215,18 +215,18 @@ ferry_status_t ferry_event_record(ferry_event_t event, ferry_stream_t stream)
 {
     view_t view;
     fy_stream_t on;
-    ferry_status_t status = hold(event, &view);
+    ferry_status_t status = acquire_view(event, &view);
     if (status == FERRY_OK)
         status = fy_stream_resolve(stream, view.event->device, &on);
     if (status == FERRY_OK) {
         pthread_mutex_lock(&view.event->recording);
-        status = record(view.event, &on);
+        status = record_on(view.event, &on);
         pthread_mutex_unlock(&view.event->recording);
     }
-    return let_go(view, status);
+    return release_view(view, status);
 }
 
-/* It holds only the moment: a task may call this, and the last drop of an event calls CUDA. */
+/* It holds only the record: a task may call this, and the last release of an event calls CUDA. */
 ferry_status_t ferry_event_finish(ferry_event_t event, ferry_status_t status)
 {
     if (status == FERRY_PENDING || (unsigned)status > FERRY_ERR_DEVICE)
@@ -234,16 +234,16 @@ ferry_status_t ferry_event_finish(ferry_event_t event, ferry_status_t status)
                        (int)status);
     lock_events();
     const event_t *found = find(event);
-    fy_moment_t *moment =
-        found && awaits_host(found->latest) ? fy_moment_hold(found->latest) : NULL;
+    fy_event_record_t *record =
+        found && awaits_host(found->latest) ? fy_event_record_retain(found->latest) : NULL;
     pthread_mutex_unlock(&lock);
     if (!found) {
         explain_unknown(event);
         return FERRY_ERR_INVALID;
     }
-    bool finished = moment && fy_moment_finish(moment, status);
-    if (moment)
-        fy_moment_drop(moment);
+    bool finished = record && fy_event_record_finish(record, status);
+    if (record)
+        fy_event_record_release(record);
     if (!finished)
         return fy_fail(FERRY_ERR_INVALID,
                        "event has finished already, or was not recorded with ferry_no_stream()");
@@ -255,34 +255,35 @@ ferry_status_t ferry_event_wait(ferry_event_t event, int64_t timeout_ms)
     if (timeout_ms < FERRY_FOREVER)
         return fy_fail(FERRY_ERR_INVALID, "timeout_ms %" PRId64 " is negative", timeout_ms);
     view_t view;
-    ferry_status_t status = hold_for_wait(event, &view);
-    if (status == FERRY_OK && view.moment)
-        status = fy_moment_wait(view.moment, view.event->native,
-                                view.event->flags & FERRY_EVENT_BLOCKING, fy_from_ms(timeout_ms));
+    ferry_status_t status = acquire_for_wait(event, &view);
+    if (status == FERRY_OK && view.record)
+        status =
+            fy_event_record_wait(view.record, view.event->native,
+                                 view.event->flags & FERRY_EVENT_BLOCKING, fy_from_ms(timeout_ms));
     if (status == FERRY_OK && view.event->device)
-        status = fy_fault_take(fy_device_name(view.event->device));
-    return let_go(view, status);
+        status = fy_async_error_take(fy_device_name(view.event->device));
+    return release_view(view, status);
 }
 
 static ferry_status_t await(view_t view, const fy_stream_t *on)
 {
-    if (!view.moment)
+    if (!view.record)
         return FERRY_OK;
-    if (view.moment->finisher == FY_BY_GPU && on->device->ops->events)
+    if (view.record->finisher == FY_BY_GPU && on->device->ops->events)
         return on->device->ops->events->await(on->device, on->handle, view.event->native);
-    return fy_moment_await(view.moment, on);
+    return fy_event_record_await(view.record, on);
 }
 
 ferry_status_t ferry_stream_wait_event(ferry_stream_t stream, ferry_event_t event)
 {
     view_t view;
     fy_stream_t on;
-    ferry_status_t status = hold_for_wait(event, &view);
+    ferry_status_t status = acquire_for_wait(event, &view);
     if (status == FERRY_OK)
         status = fy_stream_use(stream, &on);
     if (status == FERRY_OK)
         status = fy_stream_refuse_capture(&on, "a wait for a Ferry event");
-    return let_go(view, status == FERRY_OK ? await(view, &on) : status);
+    return release_view(view, status == FERRY_OK ? await(view, &on) : status);
 }
 
 /* Between two CUDA streams it uses only CUDA's own event, so a graph can capture it. */
@@ -307,14 +308,14 @@ ferry_status_t ferry_stream_wait(ferry_stream_t stream, ferry_stream_t other)
         native->destroy(behind.device, event);
         return status;
     }
-    fy_moment_t *moment = NULL;
+    fy_event_record_t *record = NULL;
     status = fy_stream_refuse_capture(on.capture ? &on : &behind, "a wait across kinds of device");
     if (status == FERRY_OK)
-        status = fy_moment_record(&behind, NULL, &moment);
+        status = fy_event_record_create(&behind, NULL, &record);
     if (status != FERRY_OK)
         return status;
-    status = fy_moment_await(moment, &on);
-    fy_moment_drop(moment);
+    status = fy_event_record_await(record, &on);
+    fy_event_record_release(record);
     return status;
 }
 
@@ -322,7 +323,7 @@ static ferry_status_t check_timed(view_t view, const char *name)
 {
     if (!(view.event->flags & FERRY_EVENT_TIMING))
         return fy_fail(FERRY_ERR_INVALID, "%s was not created with FERRY_EVENT_TIMING", name);
-    if (!view.moment || view.moment->finisher == FY_BY_HOST)
+    if (!view.record || view.record->finisher == FY_BY_HOST)
         return fy_fail(FERRY_ERR_INVALID, "%s was not recorded on a stream", name);
     return FERRY_OK;
 }
@@ -334,15 +335,15 @@ static ferry_status_t measure(view_t start, view_t end, double *milliseconds)
         return FERRY_ERR_INVALID;
     if (device != end.event->device)
         return fy_fail(FERRY_ERR_INVALID, "start and end belong to different devices");
-    ferry_status_t status = fy_moment_wait(start.moment, start.event->native, true, 0);
+    ferry_status_t status = fy_event_record_wait(start.record, start.event->native, true, 0);
     if (status == FERRY_OK)
-        status = fy_moment_wait(end.moment, end.event->native, true, 0);
+        status = fy_event_record_wait(end.record, end.event->native, true, 0);
     if (status != FERRY_OK)
         return status;
     if (device->ops->events)
         return device->ops->events->elapsed(device, start.event->native, end.event->native,
                                             milliseconds);
-    *milliseconds = 1000 * fy_seconds(end.moment->time - start.moment->time);
+    *milliseconds = 1000 * fy_seconds(end.record->time - start.record->time);
     return FERRY_OK;
 }
 
@@ -352,12 +353,12 @@ ferry_status_t ferry_event_elapsed(ferry_event_t start, ferry_event_t end, doubl
         return fy_fail(FERRY_ERR_INVALID, "milliseconds is NULL");
     view_t first;
     view_t second = {0};
-    ferry_status_t status = hold(start, &first);
+    ferry_status_t status = acquire_view(start, &first);
     if (status == FERRY_OK)
-        status = hold(end, &second);
+        status = acquire_view(end, &second);
     if (status == FERRY_OK)
         status = measure(first, second, milliseconds);
-    return let_go(first, let_go(second, status));
+    return release_view(first, release_view(second, status));
 }
 
 ferry_status_t ferry_event_export(ferry_event_t event, ferry_event_handle_t *handle)
@@ -365,12 +366,12 @@ ferry_status_t ferry_event_export(ferry_event_t event, ferry_event_handle_t *han
     if (!handle)
         return fy_fail(FERRY_ERR_INVALID, "handle is NULL");
     view_t view;
-    ferry_status_t status = hold(event, &view);
-    if (status == FERRY_OK && !view.event->ledger)
+    ferry_status_t status = acquire_view(event, &view);
+    if (status == FERRY_OK && !view.event->page)
         status = fy_fail(FERRY_ERR_INVALID, "event was not created with FERRY_EVENT_INTERPROCESS");
     if (status == FERRY_OK)
-        fy_ledger_export(view.event->ledger, handle);
-    return let_go(view, status);
+        fy_event_page_export(view.event->page, handle);
+    return release_view(view, status);
 }
 
 ferry_status_t ferry_event_import(const ferry_event_handle_t *handle, ferry_event_t *event)
@@ -380,5 +381,5 @@ ferry_status_t ferry_event_import(const ferry_event_handle_t *handle, ferry_even
     event_t *made = new_event(NULL, FERRY_EVENT_INTERPROCESS);
     if (!made)
         return fy_fail_memory("an event");
-    return enrol(made, fy_ledger_import(handle, &made->ledger), event);
+    return register_event(made, fy_event_page_import(handle, &made->page), event);
 }

@@ -16,28 +16,28 @@
 
 typedef struct {
     uint32_t flag;
-    uint32_t failed, status; /* the latest record of this slot that failed, and how */
-} slot_t;
+    uint32_t failed, status; /* the latest record of this entry that failed, and how */
+} entry_t;
 
 typedef struct {
     uint64_t nonce;
     uint64_t pid_space;
     int32_t pid;
     uint32_t latest;
-    slot_t slots[FY_LEDGER_SLOTS];
-} page_t;
+    entry_t entries[FY_EVENT_PAGE_ENTRIES];
+} shared_t;
 
 typedef struct {
     uint64_t magic, nonce;
     int64_t segment;
 } name_t;
 
-struct fy_ledger {
-    atomic_int holds;
-    page_t *page;
+struct fy_event_page {
+    atomic_int references;
+    shared_t *shared;
     name_t name;
     fy_device_t *pinned_by;
-    fy_deferred_free_t chore;
+    fy_deferred_free_t deferred;
 };
 
 /* A process id means something only inside its namespace. Zero: unknown. */
@@ -47,137 +47,138 @@ static uint64_t pid_space(void)
     return stat("/proc/self/ns/pid", &space) ? 0 : space.st_ino;
 }
 
-static ferry_status_t adopt(page_t *page, name_t name, fy_ledger_t **ledger)
+static ferry_status_t adopt(shared_t *shared, name_t name, fy_event_page_t **page)
 {
-    *ledger = malloc(sizeof **ledger);
-    if (!*ledger) {
-        fy_shm_detach(page);
+    *page = malloc(sizeof **page);
+    if (!*page) {
+        fy_shm_detach(shared);
         return fy_fail_memory("an event");
     }
-    **ledger = (fy_ledger_t){.holds = 1, .page = page, .name = name};
+    **page = (fy_event_page_t){.references = 1, .shared = shared, .name = name};
     return FERRY_OK;
 }
 
-ferry_status_t fy_ledger_create(fy_device_t *device, fy_ledger_t **ledger)
+ferry_status_t fy_event_page_create(fy_device_t *device, fy_event_page_t **page)
 {
     int segment;
-    page_t *page = fy_shm_create(sizeof *page, &segment);
-    if (!page)
+    shared_t *shared = fy_shm_create(sizeof *shared, &segment);
+    if (!shared)
         return fy_fail_errno(FERRY_ERR_NOMEM, errno, "making shared memory for an event");
-    *page = (page_t){.nonce = fy_nonce(), .pid_space = pid_space(), .pid = getpid()};
-    fy_ledger_t *made;
-    ferry_status_t status = adopt(page, (name_t){MAGIC, page->nonce, segment}, &made);
+    *shared = (shared_t){.nonce = fy_nonce(), .pid_space = pid_space(), .pid = getpid()};
+    fy_event_page_t *made;
+    ferry_status_t status = adopt(shared, (name_t){MAGIC, shared->nonce, segment}, &made);
     if (status != FERRY_OK)
         return status;
-    status = device->ops->pin ? device->ops->pin(device, page, sizeof *page) : FERRY_OK;
+    status = device->ops->pin ? device->ops->pin(device, shared, sizeof *shared) : FERRY_OK;
     if (status != FERRY_OK) {
-        fy_shm_detach(page);
+        fy_shm_detach(shared);
         free(made);
         return status;
     }
     made->pinned_by = device->ops->pin ? device : NULL;
-    *ledger = made;
+    *page = made;
     return FERRY_OK;
 }
 
-void fy_ledger_export(const fy_ledger_t *ledger, ferry_event_handle_t *handle)
+void fy_event_page_export(const fy_event_page_t *page, ferry_event_handle_t *handle)
 {
     *handle = (ferry_event_handle_t){0};
-    memcpy(handle->bytes, &ledger->name, sizeof ledger->name);
+    memcpy(handle->bytes, &page->name, sizeof page->name);
 }
 
-ferry_status_t fy_ledger_import(const ferry_event_handle_t *handle, fy_ledger_t **ledger)
+ferry_status_t fy_event_page_import(const ferry_event_handle_t *handle, fy_event_page_t **page)
 {
     name_t name;
     memcpy(&name, handle->bytes, sizeof name);
     if (name.magic != MAGIC)
         return fy_fail(FERRY_ERR_INVALID, "handle did not come from ferry_event_export");
-    page_t *page = fy_shm_attach((int)name.segment, sizeof *page);
-    if (page && page->nonce == name.nonce)
-        return adopt(page, name, ledger);
-    if (page)
-        fy_shm_detach(page);
+    shared_t *shared = fy_shm_attach((int)name.segment, sizeof *shared);
+    if (shared && shared->nonce == name.nonce)
+        return adopt(shared, name, page);
+    if (shared)
+        fy_shm_detach(shared);
     return fy_fail(FERRY_ERR_INVALID, "the event of this handle was destroyed, or belongs to "
                                       "another host, container or user");
 }
 
-fy_ledger_t *fy_ledger_hold(fy_ledger_t *ledger)
+fy_event_page_t *fy_event_page_retain(fy_event_page_t *page)
 {
-    ledger->holds++;
-    return ledger;
+    page->references++;
+    return page;
 }
 
-static void close_ledger(fy_deferred_free_t *chore)
+static void close_page(fy_deferred_free_t *deferred)
 {
-    fy_ledger_t *ledger = FY_OWNER(chore, fy_ledger_t, chore);
-    if (ledger->pinned_by)
-        ledger->pinned_by->ops->unpin(ledger->pinned_by, ledger->page);
-    fy_shm_detach(ledger->page);
-    free(ledger);
+    fy_event_page_t *page = FY_OWNER(deferred, fy_event_page_t, deferred);
+    if (page->pinned_by)
+        page->pinned_by->ops->unpin(page->pinned_by, page->shared);
+    fy_shm_detach(page->shared);
+    free(page);
 }
 
-void fy_ledger_drop(fy_ledger_t *ledger)
+void fy_event_page_release(fy_event_page_t *page)
 {
-    if (--ledger->holds)
+    if (--page->references)
         return;
-    ledger->chore.run = close_ledger;
-    if (ledger->pinned_by)
-        fy_reclaim_add(&ledger->chore, sizeof *ledger->page);
+    page->deferred.run = close_page;
+    if (page->pinned_by)
+        fy_reclaim_add(&page->deferred, sizeof *page->shared);
     else
-        close_ledger(&ledger->chore);
+        close_page(&page->deferred);
 }
 
-static slot_t *slot_of(const fy_ledger_t *ledger, uint32_t record)
+static entry_t *entry_of(const fy_event_page_t *page, uint32_t number)
 {
-    return &ledger->page->slots[record % FY_LEDGER_SLOTS];
+    return &page->shared->entries[number % FY_EVENT_PAGE_ENTRIES];
 }
 
-fy_flag_value_t fy_ledger_latest(const fy_ledger_t *ledger)
+fy_flag_value_t fy_event_page_latest(const fy_event_page_t *page)
 {
-    uint32_t record = fy_flag_read(&ledger->page->latest);
-    return (fy_flag_value_t){.flag = &slot_of(ledger, record)->flag, .value = record};
+    uint32_t number = fy_flag_read(&page->shared->latest);
+    return (fy_flag_value_t){.flag = &entry_of(page, number)->flag, .value = number};
 }
 
-ferry_status_t fy_ledger_next(const fy_ledger_t *ledger, fy_flag_value_t *mark)
+ferry_status_t fy_event_page_next(const fy_event_page_t *page, fy_flag_value_t *flag_value)
 {
-    uint32_t record = fy_flag_read(&ledger->page->latest) + 1;
-    *mark = (fy_flag_value_t){.flag = &slot_of(ledger, record)->flag, .value = record};
-    if (!fy_flag_reached(mark->flag, record - FY_LEDGER_SLOTS))
+    uint32_t number = fy_flag_read(&page->shared->latest) + 1;
+    *flag_value = (fy_flag_value_t){.flag = &entry_of(page, number)->flag, .value = number};
+    if (!fy_flag_reached(flag_value->flag, number - FY_EVENT_PAGE_ENTRIES))
         return fy_fail(
             FERRY_ERR_NOMEM,
             "an interprocess event can be recorded at most %d times ahead of its streams",
-            FY_LEDGER_SLOTS);
+            FY_EVENT_PAGE_ENTRIES);
     return FERRY_OK;
 }
 
-void fy_ledger_publish(fy_ledger_t *ledger, fy_flag_value_t mark)
+void fy_event_page_publish(fy_event_page_t *page, fy_flag_value_t flag_value)
 {
-    fy_flag_write(&ledger->page->latest, mark.value);
+    fy_flag_write(&page->shared->latest, flag_value.value);
 }
 
-void fy_ledger_finish(fy_ledger_t *ledger, fy_flag_value_t mark, ferry_status_t status)
+void fy_event_page_finish(fy_event_page_t *page, fy_flag_value_t flag_value, ferry_status_t status)
 {
-    slot_t *slot = slot_of(ledger, mark.value);
+    entry_t *entry = entry_of(page, flag_value.value);
     if (status != FERRY_OK) {
-        fy_flag_write(&slot->status, status);
-        fy_flag_write(&slot->failed, mark.value);
+        fy_flag_write(&entry->status, status);
+        fy_flag_write(&entry->failed, flag_value.value);
     }
-    fy_flag_write(&slot->flag, mark.value);
+    fy_flag_write(&entry->flag, flag_value.value);
 }
 
-ferry_status_t fy_ledger_outcome(const fy_ledger_t *ledger, fy_flag_value_t mark)
+ferry_status_t fy_event_page_outcome(const fy_event_page_t *page, fy_flag_value_t flag_value)
 {
-    const slot_t *slot = slot_of(ledger, mark.value);
-    return fy_flag_read(&slot->failed) == mark.value ? fy_flag_read(&slot->status) : FERRY_OK;
+    const entry_t *entry = entry_of(page, flag_value.value);
+    return fy_flag_read(&entry->failed) == flag_value.value ? fy_flag_read(&entry->status)
+                                                            : FERRY_OK;
 }
 
 /* A signal would not tell a zombie from the living. */
-bool fy_ledger_creator_died(const fy_ledger_t *ledger)
+bool fy_event_page_creator_died(const fy_event_page_t *page)
 {
-    if (!ledger->page->pid_space || ledger->page->pid_space != pid_space())
+    if (!page->shared->pid_space || page->shared->pid_space != pid_space())
         return false;
     char text[128];
-    snprintf(text, sizeof text, "/proc/%d/stat", ledger->page->pid);
+    snprintf(text, sizeof text, "/proc/%d/stat", page->shared->pid);
     FILE *file = fopen(text, "re");
     if (!file)
         return errno == ENOENT || errno == ESRCH;

@@ -23,48 +23,48 @@ typedef struct {
     char error[256];
     fy_device_t *device;
     void *stream;
-} opening_t;
+} open_device_t;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t started = PTHREAD_COND_INITIALIZER;
-static opening_t *openings[FY_DEVICES_MAX];
+static open_device_t *open_devices[FY_DEVICES_MAX];
 static ferry_stream_fn stream_callback;
 static void *stream_context;
 
 /* The kernels are loaded here too, since the first transfer would otherwise wait for that. */
 static void *start(void *argument)
 {
-    opening_t *opening = argument;
+    open_device_t *opened = argument;
     fy_device_t *device = NULL;
     void *stream = NULL;
-    ferry_status_t status = fy_device_get(opening->name, &device);
+    ferry_status_t status = fy_device_get(opened->name, &device);
     if (status == FERRY_OK && device->ops->prepare)
         status = device->ops->prepare(device);
     if (status == FERRY_OK)
         status = device->ops->stream_create(device, false, &stream);
     if (status != FERRY_OK)
-        fy_fault_leave(opening->name, status, ferry_last_error());
+        fy_async_error_set(opened->name, status, ferry_last_error());
 
     pthread_mutex_lock(&lock);
-    snprintf(opening->error, sizeof opening->error, "%s", ferry_last_error());
-    opening->device = device;
-    opening->stream = stream;
-    opening->status = status;
+    snprintf(opened->error, sizeof opened->error, "%s", ferry_last_error());
+    opened->device = device;
+    opened->stream = stream;
+    opened->status = status;
     pthread_cond_broadcast(&started);
     pthread_mutex_unlock(&lock);
     return NULL;
 }
 
-static ferry_status_t begin(ferry_device_t name, opening_t **opening)
+static ferry_status_t begin(ferry_device_t name, open_device_t **opened)
 {
-    opening_t *made = malloc(sizeof *made);
+    open_device_t *made = malloc(sizeof *made);
     if (!made)
         return fy_fail_memory("a device");
-    *made = (opening_t){.name = name, .status = FERRY_PENDING};
+    *made = (open_device_t){.name = name, .status = FERRY_PENDING};
     fy_list_init(&made->data);
     ferry_status_t status = fy_thread_start(&made->starter, "ferry-open", start, made);
     if (status == FERRY_OK)
-        *opening = made;
+        *opened = made;
     else
         free(made);
     return status;
@@ -75,25 +75,25 @@ ferry_status_t ferry_device_open(ferry_device_t device)
     ferry_status_t status = fy_device_check(device);
     if (status != FERRY_OK)
         return status;
-    opening_t **opening = &openings[fy_device_number(device)];
+    open_device_t **opened = &open_devices[fy_device_number(device)];
     pthread_mutex_lock(&lock);
-    if (!*opening)
-        status = begin(device, opening);
+    if (!*opened)
+        status = begin(device, opened);
     if (status == FERRY_OK)
-        (*opening)->opens++;
+        (*opened)->opens++;
     pthread_mutex_unlock(&lock);
     return status;
 }
 
 /* On success the lock is held. */
-static ferry_status_t lock_opening(ferry_device_t name, opening_t **opening)
+static ferry_status_t lock_open_device(ferry_device_t name, open_device_t **opened)
 {
     ferry_status_t status = fy_device_check(name);
     if (status != FERRY_OK)
         return status;
     pthread_mutex_lock(&lock);
-    *opening = openings[fy_device_number(name)];
-    if (*opening)
+    *opened = open_devices[fy_device_number(name)];
+    if (*opened)
         return FERRY_OK;
     pthread_mutex_unlock(&lock);
     return fy_fail(FERRY_ERR_INVALID, "device is not open; call ferry_device_open first");
@@ -107,39 +107,39 @@ static void destroy_datum(datum_t *datum)
 }
 
 /* A destructor may still use the default stream, so that goes last. */
-static ferry_status_t end(opening_t *opening)
+static ferry_status_t end(open_device_t *opened)
 {
-    pthread_join(opening->starter, NULL);
-    fy_device_t *device = opening->status == FERRY_OK ? opening->device : NULL;
+    pthread_join(opened->starter, NULL);
+    fy_device_t *device = opened->status == FERRY_OK ? opened->device : NULL;
     if (device)
-        device->ops->synchronize(device, opening->stream);
-    for (fy_list_t *node; (node = fy_list_pop(&opening->data));)
+        device->ops->synchronize(device, opened->stream);
+    for (fy_list_t *node; (node = fy_list_pop(&opened->data));)
         destroy_datum(FY_OWNER(node, datum_t, node));
     ferry_status_t status = FERRY_OK;
     if (device) {
-        status = device->ops->synchronize(device, opening->stream);
-        device->ops->stream_destroy(device, opening->stream);
+        status = device->ops->synchronize(device, opened->stream);
+        device->ops->stream_destroy(device, opened->stream);
         for (size_t i = 0; i < FY_COUNT(device->workspaces); i++)
             fy_workspace_trim(&device->workspaces[i], 0, 0);
         fy_reclaim_wait(10 * FY_SECOND);
     }
-    return status == FERRY_OK ? fy_fault_take(opening->name) : status;
+    return status == FERRY_OK ? fy_async_error_take(opened->name) : status;
 }
 
 ferry_status_t ferry_device_close(ferry_device_t device)
 {
-    opening_t *opening;
-    ferry_status_t status = lock_opening(device, &opening);
+    open_device_t *opened;
+    ferry_status_t status = lock_open_device(device, &opened);
     if (status != FERRY_OK)
         return status;
-    bool last = --opening->opens == 0;
+    bool last = --opened->opens == 0;
     if (last)
-        openings[fy_device_number(device)] = NULL;
+        open_devices[fy_device_number(device)] = NULL;
     pthread_mutex_unlock(&lock);
     if (!last)
         return FERRY_OK;
-    status = end(opening);
-    free(opening);
+    status = end(opened);
+    free(opened);
     return status;
 }
 
@@ -153,20 +153,20 @@ void ferry_set_stream_callback(ferry_stream_fn callback, void *context)
 
 static ferry_status_t default_stream(ferry_device_t name, ferry_stream_t *stream)
 {
-    opening_t *opening;
+    open_device_t *opened;
     ferry_status_t status;
-    while ((status = lock_opening(name, &opening)) == FERRY_OK &&
-           opening->status == FERRY_PENDING) {
+    while ((status = lock_open_device(name, &opened)) == FERRY_OK &&
+           opened->status == FERRY_PENDING) {
         pthread_cond_wait(&started, &lock);
         pthread_mutex_unlock(&lock); /* it may have been closed meanwhile */
     }
     if (status != FERRY_OK)
         return status;
-    status = opening->status;
+    status = opened->status;
     if (status == FERRY_OK)
-        *stream = (ferry_stream_t){(int)name.kind, opening->stream};
+        *stream = (ferry_stream_t){(int)name.kind, opened->stream};
     else
-        fy_set_error("the device could not be opened: %s", opening->error);
+        fy_set_error("the device could not be opened: %s", opened->error);
     pthread_mutex_unlock(&lock);
     return status;
 }
@@ -196,7 +196,7 @@ bool fy_is_default_stream(ferry_stream_t stream)
     bool found = false;
     pthread_mutex_lock(&lock);
     for (int slot = 0; slot < FY_DEVICES_MAX; slot++)
-        found |= stream.handle && openings[slot] && openings[slot]->stream == stream.handle;
+        found |= stream.handle && open_devices[slot] && open_devices[slot]->stream == stream.handle;
     pthread_mutex_unlock(&lock);
     return found;
 }
@@ -206,14 +206,14 @@ uint32_t fy_open_gpus(void)
     uint32_t open = 0;
     pthread_mutex_lock(&lock);
     for (int index = 0; index < FY_GPUS_MAX; index++)
-        open |= (uint32_t)(openings[index] != NULL) << index;
+        open |= (uint32_t)(open_devices[index] != NULL) << index;
     pthread_mutex_unlock(&lock);
     return open;
 }
 
-static datum_t *find(opening_t *opening, const void *key)
+static datum_t *find(open_device_t *opened, const void *key)
 {
-    FY_EACH (node, &opening->data)
+    FY_EACH (node, &opened->data)
         if (FY_OWNER(node, datum_t, node)->key == key)
             return FY_OWNER(node, datum_t, node);
     return NULL;
@@ -225,20 +225,20 @@ ferry_status_t ferry_device_set_data(ferry_device_t device, const void *key, voi
     datum_t *datum = value ? malloc(sizeof *datum) : NULL;
     if (value && !datum)
         return fy_fail_memory("user data");
-    opening_t *opening;
-    ferry_status_t status = lock_opening(device, &opening);
+    open_device_t *opened;
+    ferry_status_t status = lock_open_device(device, &opened);
     if (status != FERRY_OK) {
         free(datum);
         return status;
     }
-    datum_t *before = find(opening, key);
+    datum_t *before = find(opened, key);
     if (before)
         fy_list_remove(&before->node);
     if (before && before->value == value)
         before->destructor = NULL;
     if (datum) {
         *datum = (datum_t){.key = key, .value = value, .destructor = destructor};
-        fy_list_prepend(&opening->data, &datum->node);
+        fy_list_prepend(&opened->data, &datum->node);
     }
     pthread_mutex_unlock(&lock);
     destroy_datum(before);
@@ -247,10 +247,10 @@ ferry_status_t ferry_device_set_data(ferry_device_t device, const void *key, voi
 
 void *ferry_device_data(ferry_device_t device, const void *key)
 {
-    opening_t *opening;
-    if (lock_opening(device, &opening) != FERRY_OK)
+    open_device_t *opened;
+    if (lock_open_device(device, &opened) != FERRY_OK)
         return NULL;
-    const datum_t *datum = find(opening, key);
+    const datum_t *datum = find(opened, key);
     void *value = datum ? datum->value : NULL;
     pthread_mutex_unlock(&lock);
     return value;

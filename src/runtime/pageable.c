@@ -1,5 +1,5 @@
 /* A large copy passes in chunks through a ring of pinned slots. The caller enqueues all the
- * stream's part at once. The host's part is shared by lanes, which are duties: lane l has the
+ * stream's part at once. The host's part is shared by lanes, which are polled tasks: lane l has the
  * chunks l, l + lanes and so on. The two sides wait for each other's flags. */
 #include "runtime/pageable.h"
 
@@ -25,7 +25,7 @@ enum {
 typedef struct pipeline pipeline_t;
 
 typedef struct {
-    fy_duty_t duty;
+    fy_polled_task_t task;
     pipeline_t *pipeline;
     fy_slot_t *slot; /* counts the chunks that it has done, from `issued` on */
     size_t next;
@@ -38,27 +38,27 @@ struct pipeline {
     unsigned lane_count;
     fy_slot_t *progress; /* from `start`: 1 when the stream has arrived, and 1 for each chunk */
     uint32_t start;
-    atomic_uint holds;
+    atomic_uint references;
     atomic_bool abandoned;
-    lane_t lanes[FY_DUTY_THREADS_MAX];
+    lane_t lanes[FY_POLLER_THREADS_MAX];
 };
 
-static void run_job(void *argument)
+static void run_desc(void *argument)
 {
-    fy_copy_desc_t *job = argument;
-    memcpy(job->to, job->from, job->bytes);
-    free(job);
+    fy_copy_desc_t *desc = argument;
+    memcpy(desc->to, desc->from, desc->bytes);
+    free(desc);
 }
 
 ferry_status_t fy_copy_on_host(const fy_stream_t *on, void *to, const void *from, size_t bytes)
 {
-    fy_copy_desc_t *job = malloc(sizeof *job);
-    if (!job)
+    fy_copy_desc_t *desc = malloc(sizeof *desc);
+    if (!desc)
         return fy_fail_memory("a copy");
-    *job = (fy_copy_desc_t){.to = to, .from = from, .bytes = bytes};
-    ferry_status_t status = on->device->ops->call(on->device, on->handle, run_job, job);
+    *desc = (fy_copy_desc_t){.to = to, .from = from, .bytes = bytes};
+    ferry_status_t status = on->device->ops->call(on->device, on->handle, run_desc, desc);
     if (status != FERRY_OK)
-        free(job);
+        free(desc);
     return status;
 }
 
@@ -71,7 +71,7 @@ static ferry_status_t copy_on_device(const fy_stream_t *on, const fy_pageable_t 
 }
 
 /* Needs neither a thread nor a park, but the two halves do not overlap. */
-static ferry_status_t copy_in_turns(const fy_stream_t *on, const fy_pageable_t *copy)
+static ferry_status_t copy_serially(const fy_stream_t *on, const fy_pageable_t *copy)
 {
     size_t chunk = FY_MIN(copy->bytes, LARGEST_CHUNK);
     void *slot;
@@ -91,7 +91,7 @@ static ferry_status_t copy_in_turns(const fy_stream_t *on, const fy_pageable_t *
     return status == FERRY_OK ? given : status;
 }
 
-static char *slot_of(const pipeline_t *pipeline, size_t chunk)
+static char *ring_slot(const pipeline_t *pipeline, size_t chunk)
 {
     /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every lane has slots */
     return pipeline->ring + chunk % pipeline->slots * pipeline->chunk;
@@ -116,9 +116,9 @@ static fy_flag_value_t host_done(const pipeline_t *pipeline, size_t chunk)
                              .value = slot->issued + 1 + (uint32_t)(chunk / pipeline->lane_count)};
 }
 
-static void drop(pipeline_t *pipeline)
+static void release(pipeline_t *pipeline)
 {
-    if (--pipeline->holds)
+    if (--pipeline->references)
         return;
     for (unsigned i = 0; i < pipeline->lane_count && pipeline->lanes[i].slot; i++) {
         fy_slot_t *slot = pipeline->lanes[i].slot;
@@ -138,28 +138,28 @@ static bool try_chunk(const pipeline_t *pipeline, size_t chunk)
     fy_flag_value_t ready = stream_done(pipeline, chunk + 1 - behind);
     if (!fy_flag_reached(ready.flag, ready.value))
         return false;
-    char *slot = slot_of(pipeline, chunk);
+    char *slot = ring_slot(pipeline, chunk);
     char *host = copy->host + chunk * pipeline->chunk;
     memcpy(copy->upload ? slot : host, copy->upload ? host : slot, length_of(pipeline, chunk));
     return true;
 }
 
 /* A lane that has to give up still raises its flags, so that the stream is released. */
-static fy_stride_t advance(fy_duty_t *duty)
+static fy_step_result_t advance(fy_polled_task_t *task)
 {
-    lane_t *lane = FY_OWNER(duty, lane_t, duty);
+    lane_t *lane = FY_OWNER(task, lane_t, task);
     pipeline_t *pipeline = lane->pipeline;
-    if (!pipeline->abandoned && !duty->device->lost && !try_chunk(pipeline, lane->next))
-        return FY_DUTY_STUCK;
+    if (!pipeline->abandoned && !task->device->lost && !try_chunk(pipeline, lane->next))
+        return FY_STEP_IDLE;
     fy_flag_value_t done = host_done(pipeline, lane->next);
     lane->next += pipeline->lane_count;
     bool last = lane->next >= pipeline->chunks;
     fy_parks -= last;
     fy_flag_raise(done.flag, done.value);
     if (!last)
-        return FY_DUTY_MOVED;
-    drop(pipeline);
-    return FY_DUTY_DONE;
+        return FY_STEP_PROGRESS;
+    release(pipeline);
+    return FY_STEP_DONE;
 }
 
 static ferry_status_t start_lanes(pipeline_t *pipeline, fy_device_t *device)
@@ -170,17 +170,17 @@ static ferry_status_t start_lanes(pipeline_t *pipeline, fy_device_t *device)
     pipeline->start = pipeline->progress->issued;
     for (unsigned i = 0; i < pipeline->lane_count && status == FERRY_OK; i++) {
         lane_t *lane = &pipeline->lanes[i];
-        *lane = (lane_t){.duty = {.step = advance, .device = device, .heavy = true},
+        *lane = (lane_t){.task = {.step = advance, .device = device, .heavy = true},
                          .pipeline = pipeline,
                          .next = i};
         status = fy_slot_take(device, FY_SLOT_FLAG, &lane->slot);
         if (status != FERRY_OK)
             return status;
-        pipeline->holds++;
+        pipeline->references++;
         fy_parks++;
-        status = fy_duty_add(&lane->duty);
+        status = fy_poller_add(&lane->task);
         if (status != FERRY_OK) {
-            pipeline->holds--;
+            pipeline->references--;
             fy_parks--;
         }
     }
@@ -207,7 +207,7 @@ static ferry_status_t enqueue(const pipeline_t *pipeline, const fy_stream_t *on)
             i >= behind ? host_done(pipeline, i - behind) : (fy_flag_value_t){0};
         status = report(pipeline, on, i, slot_ready);
         if (status == FERRY_OK)
-            status = copy_on_device(on, copy, i * pipeline->chunk, slot_of(pipeline, i),
+            status = copy_on_device(on, copy, i * pipeline->chunk, ring_slot(pipeline, i),
                                     length_of(pipeline, i));
     }
     if (copy->upload)
@@ -226,7 +226,7 @@ static size_t chunk_for(size_t bytes)
     return chunk;
 }
 
-_Static_assert(SMALL_COPY / SMALLEST_CHUNK >= FY_DUTY_THREADS_MAX, "every lane has a chunk");
+_Static_assert(SMALL_COPY / SMALLEST_CHUNK >= FY_POLLER_THREADS_MAX, "every lane has a chunk");
 
 static ferry_status_t run(pipeline_t *pipeline, const fy_stream_t *on)
 {
@@ -241,7 +241,7 @@ static ferry_status_t run(pipeline_t *pipeline, const fy_stream_t *on)
         status = enqueue(pipeline, on);
     /* After an error the caller's memory and the ring must be left alone. */
     pipeline->abandoned = status != FERRY_OK;
-    while (status != FERRY_OK && pipeline->holds > 1)
+    while (status != FERRY_OK && pipeline->references > 1)
         fy_sleep(100 * FY_US);
     ferry_status_t given = fy_workspace_give(on, ring);
     return status == FERRY_OK ? given : status;
@@ -256,7 +256,7 @@ ferry_status_t fy_copy_pageable(const fy_stream_t *on, fy_pageable_t copy)
     if (status != FERRY_OK)
         return status;
     if (copy.bytes <= SMALL_COPY || !device->can_park)
-        return copy_in_turns(on, &copy);
+        return copy_serially(on, &copy);
 
     pipeline_t *pipeline = malloc(sizeof *pipeline);
     if (!pipeline)
@@ -266,11 +266,11 @@ ferry_status_t fy_copy_pageable(const fy_stream_t *on, fy_pageable_t copy)
         .copy = copy,
         .chunk = chunk,
         .chunks = (copy.bytes + chunk - 1) / chunk,
-        .slots = SLOTS_PER_LANE * fy_duty_threads(),
-        .lane_count = fy_duty_threads(),
-        .holds = 1,
+        .slots = SLOTS_PER_LANE * fy_poller_threads(),
+        .lane_count = fy_poller_threads(),
+        .references = 1,
     };
     status = run(pipeline, on);
-    drop(pipeline);
+    release(pipeline);
     return status; /* NOLINT(clang-analyzer-unix.Malloc): the last lane frees it */
 }

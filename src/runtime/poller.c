@@ -8,40 +8,40 @@
 
 #define SPIN (500 * FY_US)
 #define LINGER (2 * FY_MS) /* so that a run of copies does not start threads for each */
-#define PATIENCE FY_SECOND
+#define PROBE_AFTER FY_SECOND
 
 static struct {
     pthread_mutex_t lock;
     fy_list_t waiting;
-    unsigned count, heavy; /* of the duties, those in a step included */
+    unsigned count, heavy; /* of the tasks, those in a step included */
     unsigned threads, threads_max;
     bool widen;
-} crew = {
+} poller = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
-    .waiting = {&crew.waiting, &crew.waiting},
+    .waiting = {&poller.waiting, &poller.waiting},
 };
 
-static void forget_crew(void)
+static void reset_in_child(void)
 {
-    pthread_mutex_init(&crew.lock, NULL);
-    fy_list_init(&crew.waiting);
-    crew.count = crew.heavy = crew.threads = 0;
+    pthread_mutex_init(&poller.lock, NULL);
+    fy_list_init(&poller.waiting);
+    poller.count = poller.heavy = poller.threads = 0;
 }
 
 static void configure(void)
 {
     fy_settings_t settings;
     fy_settings_read(&settings);
-    crew.widen = settings.affinity == FY_AFFINITY_WIDE;
-    crew.threads_max = sysconf(_SC_NPROCESSORS_ONLN) >= 8 ? FY_DUTY_THREADS_MAX : 2;
-    pthread_atfork(NULL, NULL, forget_crew);
+    poller.widen = settings.affinity == FY_AFFINITY_WIDE;
+    poller.threads_max = sysconf(_SC_NPROCESSORS_ONLN) >= 8 ? FY_POLLER_THREADS_MAX : 2;
+    pthread_atfork(NULL, NULL, reset_in_child);
 }
 
-unsigned fy_duty_threads(void)
+unsigned fy_poller_threads(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, configure);
-    return crew.threads_max;
+    return poller.threads_max;
 }
 
 static ferry_status_t start_detached(const char *name, void *(*main)(void *), void *argument)
@@ -62,7 +62,7 @@ static void *probe(void *argument)
     return NULL;
 }
 
-void fy_device_suspect(fy_device_t *device)
+void fy_device_probe_async(fy_device_t *device)
 {
     if (device->ops->probe && !atomic_exchange(&device->probing, true) &&
         start_detached("ferry-probe", probe, device) != FERRY_OK)
@@ -71,44 +71,44 @@ void fy_device_suspect(fy_device_t *device)
 
 static unsigned threads_wanted(void)
 {
-    return crew.count ? FY_MIN(FY_MAX(crew.heavy, 1), crew.threads_max) : 0;
+    return poller.count ? FY_MIN(FY_MAX(poller.heavy, 1), poller.threads_max) : 0;
 }
 
-/* Called with the lock, which it drops meanwhile. True if the duty got anywhere. */
-static bool attend(fy_duty_t *duty, int64_t now)
+/* Called with the lock, which it drops meanwhile. True if the task got anywhere. */
+static bool run_step(fy_polled_task_t *task, int64_t now)
 {
-    bool heavy = duty->heavy;
-    pthread_mutex_unlock(&crew.lock);
-    fy_stride_t stride = duty->step(duty);
-    if (stride == FY_DUTY_MOVED) {
-        duty->stuck_since = now;
-    } else if (stride == FY_DUTY_STUCK && duty->device && now - duty->stuck_since > PATIENCE) {
-        duty->stuck_since = now;
-        fy_device_suspect(duty->device);
+    bool heavy = task->heavy;
+    pthread_mutex_unlock(&poller.lock);
+    fy_step_result_t result = task->step(task);
+    if (result == FY_STEP_PROGRESS) {
+        task->idle_since = now;
+    } else if (result == FY_STEP_IDLE && task->device && now - task->idle_since > PROBE_AFTER) {
+        task->idle_since = now;
+        fy_device_probe_async(task->device);
     }
-    pthread_mutex_lock(&crew.lock);
-    if (stride == FY_DUTY_DONE) {
-        crew.count--;
-        crew.heavy -= heavy;
+    pthread_mutex_lock(&poller.lock);
+    if (result == FY_STEP_DONE) {
+        poller.count--;
+        poller.heavy -= heavy;
     } else {
-        fy_list_append(&crew.waiting, &duty->node);
+        fy_list_append(&poller.waiting, &task->node);
     }
-    return stride != FY_DUTY_STUCK;
+    return result != FY_STEP_IDLE;
 }
 
 static void *work(void *unused)
 {
-    fy_thread_tune(crew.widen);
+    fy_thread_tune(poller.widen);
     for (int64_t busy_at = fy_now();;) {
         int64_t now = fy_now();
         bool moved = false;
-        pthread_mutex_lock(&crew.lock);
-        for (unsigned left = crew.count; left && !fy_list_empty(&crew.waiting); left--)
-            moved |= attend(FY_OWNER(fy_list_pop(&crew.waiting), fy_duty_t, node), now);
-        bool spare = crew.threads > threads_wanted();
+        pthread_mutex_lock(&poller.lock);
+        for (unsigned left = poller.count; left && !fy_list_empty(&poller.waiting); left--)
+            moved |= run_step(FY_OWNER(fy_list_pop(&poller.waiting), fy_polled_task_t, node), now);
+        bool spare = poller.threads > threads_wanted();
         bool leaving = spare && !moved && now - busy_at > LINGER;
-        crew.threads -= leaving;
-        pthread_mutex_unlock(&crew.lock);
+        poller.threads -= leaving;
+        pthread_mutex_unlock(&poller.lock);
         if (leaving)
             return unused;
         if (moved)
@@ -120,25 +120,25 @@ static void *work(void *unused)
     }
 }
 
-ferry_status_t fy_duty_add(fy_duty_t *duty)
+ferry_status_t fy_poller_add(fy_polled_task_t *task)
 {
     ferry_status_t status = FERRY_OK;
-    fy_duty_threads();
-    duty->stuck_since = fy_now();
-    pthread_mutex_lock(&crew.lock);
-    crew.count++;
-    crew.heavy += duty->heavy;
-    if (crew.threads < threads_wanted()) {
-        status = start_detached("ferry-duty", work, NULL);
-        crew.threads += status == FERRY_OK;
+    fy_poller_threads();
+    task->idle_since = fy_now();
+    pthread_mutex_lock(&poller.lock);
+    poller.count++;
+    poller.heavy += task->heavy;
+    if (poller.threads < threads_wanted()) {
+        status = start_detached("ferry-poller", work, NULL);
+        poller.threads += status == FERRY_OK;
     }
-    if (crew.threads) {
+    if (poller.threads) {
         status = FERRY_OK;
-        fy_list_append(&crew.waiting, &duty->node);
+        fy_list_append(&poller.waiting, &task->node);
     } else {
-        crew.count--;
-        crew.heavy -= duty->heavy;
+        poller.count--;
+        poller.heavy -= task->heavy;
     }
-    pthread_mutex_unlock(&crew.lock);
+    pthread_mutex_unlock(&poller.lock);
     return status;
 }

@@ -103,6 +103,6 @@ ferry_status_t ferry_device_fail(ferry_device_t device, ferry_status_t status, c
         return fy_fail(FERRY_ERR_INVALID, "status %d is not an error", (int)status);
     if (fy_device_check(device) != FERRY_OK)
         return FERRY_ERR_INVALID;
-    fy_fault_leave(device, status, reason ? reason : ferry_status_string(status));
+    fy_async_error_set(device, status, reason ? reason : ferry_status_string(status));
     return FERRY_OK;
 }

@@ -50,7 +50,7 @@ ferry_status_t ferry_stream_synchronize(ferry_stream_t stream)
     status = fy_stream_refuse_capture(&on, "ferry_stream_synchronize");
     if (status == FERRY_OK)
         status = on.device->ops->synchronize(on.device, on.handle);
-    return status == FERRY_OK ? fy_fault_take(fy_device_name(on.device)) : status;
+    return status == FERRY_OK ? fy_async_error_take(fy_device_name(on.device)) : status;
 }
 
 ferry_status_t ferry_stream_call(ferry_stream_t stream, ferry_task_fn task, void *argument)
@@ -64,13 +64,13 @@ ferry_status_t ferry_stream_call(ferry_stream_t stream, ferry_task_fn task, void
 
 typedef struct {
     fy_spread_t spread;
-    fy_team_t **team; /* NULL on a GPU */
+    fy_thread_pool_t **pool; /* NULL on a GPU */
 } spread_task_t;
 
 static void run_spread(void *argument)
 {
     spread_task_t *task = argument;
-    fy_team_run(task->team ? *task->team : NULL, task->spread);
+    fy_thread_pool_run(task->pool ? *task->pool : NULL, task->spread);
     free(task);
 }
 
@@ -89,7 +89,7 @@ ferry_status_t ferry_stream_spread(ferry_stream_t stream, ferry_part_fn task, vo
     if (!made)
         return fy_fail_memory("a stream task");
     made->spread = (fy_spread_t){task, argument, parts};
-    made->team = stream.kind == FERRY_STREAM_CPU ? fy_cpu_stream_team(on.handle) : NULL;
+    made->pool = stream.kind == FERRY_STREAM_CPU ? fy_cpu_stream_thread_pool(on.handle) : NULL;
     status = on.device->ops->call(on.device, on.handle, run_spread, made);
     if (status != FERRY_OK)
         free(made);
@@ -97,20 +97,20 @@ ferry_status_t ferry_stream_spread(ferry_stream_t stream, ferry_part_fn task, vo
 }
 
 typedef struct {
-    fy_team_t **team;
+    fy_thread_pool_t **pool;
     int threads;
     const int *cpus;
     ferry_status_t status;
     char error[256];
-} staffing_t;
+} pool_request_t;
 
-static void replace_team(void *argument)
+static void replace_pool(void *argument)
 {
-    staffing_t *staffing = argument;
-    fy_team_destroy(*staffing->team);
-    *staffing->team = NULL;
-    staffing->status = fy_team_create(staffing->threads, staffing->cpus, staffing->team);
-    snprintf(staffing->error, sizeof staffing->error, "%s", ferry_last_error());
+    pool_request_t *request = argument;
+    fy_thread_pool_destroy(*request->pool);
+    *request->pool = NULL;
+    request->status = fy_thread_pool_create(request->threads, request->cpus, request->pool);
+    snprintf(request->error, sizeof request->error, "%s", ferry_last_error());
 }
 
 ferry_status_t ferry_stream_set_threads(ferry_stream_t stream, int threads, const int *cpus)
@@ -123,10 +123,11 @@ ferry_status_t ferry_stream_set_threads(ferry_stream_t stream, int threads, cons
         return status;
     if (stream.kind != FERRY_STREAM_CPU)
         return fy_fail(FERRY_ERR_UNSUPPORTED, "only a CPU stream has threads of its own");
-    staffing_t staffing = {.team = fy_cpu_stream_team(on.handle), .threads = threads, .cpus = cpus};
-    status = on.device->ops->call(on.device, on.handle, replace_team, &staffing);
+    pool_request_t request = {
+        .pool = fy_cpu_stream_thread_pool(on.handle), .threads = threads, .cpus = cpus};
+    status = on.device->ops->call(on.device, on.handle, replace_pool, &request);
     if (status != FERRY_OK)
         return status;
     fy_cpu_stream_synchronize(on.handle);
-    return staffing.status == FERRY_OK ? FERRY_OK : fy_fail(staffing.status, "%s", staffing.error);
+    return request.status == FERRY_OK ? FERRY_OK : fy_fail(request.status, "%s", request.error);
 }

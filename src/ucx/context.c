@@ -133,7 +133,7 @@ ferry_status_t fy_context_create(const fy_worker_options_t *options, ucp_context
     if (result != UCS_OK)
         return fy_ucx_fail(result, "to read its settings");
     apply_defaults(config, options);
-    fy_ucx_forget();
+    fy_ucx_clear_error();
 
     ucp_params_t params = {
         .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_NAME,

@@ -1,4 +1,4 @@
-/* What the files of this folder share: the configured context, and UCX's manners. */
+/* What the files of this folder share: the configured context, and UCX's log. */
 #ifndef FERRY_UCX_CONTEXT_H
 #define FERRY_UCX_CONTEXT_H
 
@@ -16,7 +16,7 @@ void fy_context_list_resources(ucp_context_h context, fy_text_t *text);
 extern _Thread_local int fy_ucx_depth;
 
 /* Forgets what UCX has logged on this thread, so that the next failure quotes only its own. */
-void fy_ucx_forget(void);
+void fy_ucx_clear_error(void);
 
 /* Records a failure, with the first error that UCX has logged for it and a remedy. */
 ferry_status_t fy_ucx_fail(ucs_status_t result, const char *doing);

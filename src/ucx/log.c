@@ -23,9 +23,10 @@ static bool on_ucx_thread(void)
     return !strcmp(name, "async");
 }
 
-static ucs_log_func_rc_t divert(const char *file, unsigned line, const char *function,
-                                ucs_log_level_t level, const ucs_log_component_config_t *component,
-                                const char *format, va_list arguments)
+static ucs_log_func_rc_t on_ucx_log(const char *file, unsigned line, const char *function,
+                                    ucs_log_level_t level,
+                                    const ucs_log_component_config_t *component, const char *format,
+                                    va_list arguments)
 {
     (void)file, (void)line, (void)function, (void)component;
     if (level > UCS_LOG_LEVEL_DIAG || level == UCS_LOG_LEVEL_FATAL)
@@ -58,17 +59,17 @@ static void return_signals(void)
         ucs_debug_disable_signal(faults[i]);
 }
 
-__attribute__((constructor)) static void mind_manners(void)
+__attribute__((constructor)) static void install_handlers(void)
 {
-    ucs_log_push_handler(divert);
+    ucs_log_push_handler(on_ucx_log);
     fy_ucx_depth++;
     return_signals();
     fy_ucx_depth--;
-    fy_ucx_forget();
+    fy_ucx_clear_error();
     user_reads_log = getenv("UCX_LOG_LEVEL") || getenv("UCX_LOG_FILE");
 }
 
-void fy_ucx_forget(void)
+void fy_ucx_clear_error(void)
 {
     first_error[0] = '\0';
 }
@@ -90,6 +91,6 @@ ferry_status_t fy_ucx_fail(ucs_status_t result, const char *doing)
     bool quote = first_error[0];
     fy_set_error("UCX failed %s: %s%s%s%s%s", doing, ucs_status_string(result), quote ? " (" : "",
                  first_error, quote ? ")" : "", remedy);
-    fy_ucx_forget();
+    fy_ucx_clear_error();
     return status;
 }

@@ -40,7 +40,7 @@ static ferry_status_t start_worker(fy_worker_t *worker)
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
         .thread_mode = UCS_THREAD_MODE_SERIALIZED,
     };
-    fy_ucx_forget();
+    fy_ucx_clear_error();
     ucs_status_t result = ucp_worker_create(worker->context, &params, &worker->handle);
     if (result != UCS_OK)
         return fy_ucx_fail(result, "to make a worker");
@@ -53,7 +53,7 @@ static ferry_status_t start_worker(fy_worker_t *worker)
         .cb = on_message,
         .arg = worker,
     };
-    fy_ucx_forget();
+    fy_ucx_clear_error();
     result = ucp_worker_set_am_recv_handler(worker->handle, &handler);
     if (result == UCS_OK)
         result = ucp_worker_get_efd(worker->handle, &worker->descriptor);
@@ -108,7 +108,7 @@ bool fy_worker_takes_gpu_memory(const fy_worker_t *worker)
     return worker->takes_gpu_memory;
 }
 
-bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool strangers)
+bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool remote_peers)
 {
     char names[4096];
     fy_text_t text = fy_text(names, sizeof names);
@@ -116,7 +116,7 @@ bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool strangers)
     bool fabric = strstr(names, " rc_") || strstr(names, " dc_") || strstr(names, " ud_") ||
                   strstr(names, " srd/") || strstr(names, " ugni_");
     bool shared = strstr(names, " sysv/") || strstr(names, " posix/") || strstr(names, " xpmem/");
-    return strstr(names, " tcp/") && !fabric && (strangers || !shared);
+    return strstr(names, " tcp/") && !fabric && (remote_peers || !shared);
 }
 
 bool fy_worker_progress(fy_worker_t *worker)
@@ -215,7 +215,7 @@ ferry_status_t fy_endpoint_open(fy_worker_t *worker, const void *address, fy_end
         .err_handler = {.cb = on_endpoint_error, .arg = endpoint},
     };
     ucp_ep_h handle;
-    fy_ucx_forget();
+    fy_ucx_clear_error();
     fy_ucx_depth++;
     ucs_status_t result = ucp_ep_create(worker->handle, &params, &handle);
     fy_ucx_depth--;

@@ -60,8 +60,8 @@ void fy_worker_destroy(fy_worker_t *worker);
 const void *fy_worker_address(const fy_worker_t *worker, size_t *bytes);
 bool fy_worker_takes_gpu_memory(const fy_worker_t *worker);
 
-/* Whether it has nothing better than TCP for some peers. `strangers` share no memory with it. */
-bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool strangers);
+/* Whether it has nothing better than TCP for some peers. `remote_peers` share no memory with it. */
+bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool remote_peers);
 
 /* Returns whether anything happened. */
 bool fy_worker_progress(fy_worker_t *worker);

@@ -39,13 +39,13 @@ TEST(pageable_copies_do_not_hold_the_caller, ALONE)
         test_note("%zu bytes", sizes[i]);
         poison(from, NO_STREAM);
         poison(to, NO_STREAM);
-        ferry_event_t gate = gate_close(job.stream);
+        ferry_event_t park = stream_park(job.stream);
         OK(ferry_copy(there.data, from.data, sizes[i], job.stream));
         OK(ferry_copy(to.data, there.data, sizes[i], job.stream));
         CHECK(is_held(job.stream));
         picture_t payload_now = {from.data, sizes[i], 0, sizes[i], 7};
         paint_task(picture_task_new(payload_now, NULL));
-        gate_open(gate);
+        stream_unpark(park);
         stream_sync(job.stream);
         expect(to, sizes[i], 7, NO_STREAM);
     }
@@ -78,7 +78,7 @@ TEST(tickets_are_waited_for_in_any_order_and_once, ALONE)
         poison(from[i] = buffer_new(i % 2 ? MEMORY_HOST : MEMORY_PINNED, MIB), NO_STREAM);
         poison(to[i] = buffer_new(MEMORY_DEVICE, MIB), NO_STREAM);
     }
-    ferry_event_t gate = gate_close(job.stream);
+    ferry_event_t park = stream_park(job.stream);
     for (int i = 0; i < COPIES; i++) {
         fill(from[i], payload(0, i), job.stream);
         OK(ferry_transferer_copy(transferer, to[i].data, from[i].data, MIB, job.stream,
@@ -87,7 +87,7 @@ TEST(tickets_are_waited_for_in_any_order_and_once, ALONE)
     STATUS(ferry_transferer_wait(transferer, tickets[0], 0), FERRY_PENDING);
     STATUS(ferry_transferer_wait(transferer, tickets[1], 5), FERRY_PENDING);
     REFUSED(ferry_transferer_wait(other, tickets[0], 0), "unknown");
-    gate_open(gate);
+    stream_unpark(park);
 
     for (int i = COPIES - 1; i > 0; i--) {
         OK(ferry_transferer_wait(transferer, tickets[i], job.patience_ms));

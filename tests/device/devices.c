@@ -69,7 +69,7 @@ TEST(the_first_use_waits_for_an_open_device, .ranks = {1}, .flags = TEST_COLD)
 
 TEST(closing_leaves_no_thread, ALONE_AND(TEST_CPU))
 {
-    await_no_duty_threads();
+    await_no_poller_threads();
     int before = process_threads();
     for (int i = 0; i < 10; i++) {
         OK(ferry_device_open(cpu));

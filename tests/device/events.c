@@ -1,6 +1,7 @@
 /* Events within one process. */
 #include "support.h"
 
+#include "base/thread.h"
 #include "device/reclaim.h"
 
 static const char *const flag_names[] = {"plain", "blocking", "interprocess", NULL};
@@ -12,11 +13,11 @@ TEST(an_event_follows_its_stream_and_can_be_reused, ALONE, .variants = flag_name
     OK(ferry_event_wait(event, 0));
     OK(ferry_stream_wait_event(job.stream, event));
     for (int round = 0; round < 3; round++) {
-        ferry_event_t gate = gate_close(job.stream);
+        ferry_event_t park = stream_park(job.stream);
         OK(ferry_event_record(event, job.stream));
         STATUS(ferry_event_wait(event, 0), FERRY_PENDING);
         STATUS(ferry_event_wait(event, 5), FERRY_PENDING);
-        gate_open(gate);
+        stream_unpark(park);
         OK(ferry_event_wait(event, job.patience_ms));
         OK(ferry_event_wait(event, 0));
     }
@@ -33,7 +34,7 @@ TEST(any_stream_waits_for_any_event_as_it_was_then, ALONE, .variants = pairings)
     ferry_stream_t first = {0}, second = {0};
     OK(ferry_stream_create(source, &first));
     OK(ferry_stream_create(job.variant == 1 ? cpu : job.device, &second));
-    ferry_event_t event = event_new(source, 0), gate = gate_close(first);
+    ferry_event_t event = event_new(source, 0), park = stream_park(first);
     OK(ferry_event_record(event, first));
     OK(ferry_stream_wait_event(second, event));
     OK(ferry_stream_call(second, count_task, &calls));
@@ -43,7 +44,7 @@ TEST(any_stream_waits_for_any_event_as_it_was_then, ALONE, .variants = pairings)
     OK(ferry_event_destroy(event));
     CHECK(is_held(second));
     EQUAL(counted(&calls), 0);
-    gate_open(gate);
+    stream_unpark(park);
     OK(ferry_stream_synchronize(second));
     EQUAL(counted(&calls), 1);
     EQUAL(fy_parks, 0);
@@ -61,11 +62,11 @@ TEST(timing_events_measure_the_work_between_them, ALONE)
     REFUSED(ferry_event_elapsed(start, end, &ms), "end was not recorded");
     REFUSED(ferry_event_elapsed(plain, start, &ms), "FERRY_EVENT_TIMING");
     OK(ferry_event_wait(start, job.patience_ms));
-    ferry_event_t gate = gate_close(job.stream);
+    ferry_event_t park = stream_park(job.stream);
     OK(ferry_event_record(end, job.stream));
     STATUS(ferry_event_elapsed(start, end, &ms), FERRY_PENDING);
     test_sleep_ms(30);
-    gate_open(gate);
+    stream_unpark(park);
     OK(ferry_event_wait(end, job.patience_ms));
     OK(ferry_event_elapsed(start, end, &ms));
     AT_MOST(28, ms);
@@ -140,36 +141,72 @@ TEST(an_interprocess_event_has_a_limit_of_pending_records, ALONE_AND(TEST_CPU))
 {
     ferry_event_t event = event_new(job.device, FERRY_EVENT_INTERPROCESS);
     for (int lap = 0; lap < 2; lap++) {
-        ferry_event_t gate = gate_close(job.stream);
+        ferry_event_t park = stream_park(job.stream);
         for (int i = 0; i < 256; i++)
             OK(ferry_event_record(event, job.stream));
         STATUS(ferry_event_record(event, job.stream), FERRY_ERR_NOMEM);
         ERROR_SAYS("256");
-        gate_open(gate);
+        stream_unpark(park);
         OK(ferry_event_wait(event, job.patience_ms));
     }
     OK(ferry_event_destroy(event));
 }
 
-static atomic_bool chore_began, chore_ended;
+static atomic_bool free_began, free_ended;
 
-static void slow_chore(fy_deferred_free_t *chore)
+static void slow_free(fy_deferred_free_t *deferred)
 {
-    (void)chore;
-    chore_began = true;
+    (void)deferred;
+    free_began = true;
     test_sleep_ms(100);
-    chore_ended = true;
+    free_ended = true;
 }
 
 /* A free that met the park would hold CUDA, and with it the thread that is to finish the event. */
 TEST(a_park_does_not_overtake_a_free_that_has_begun, ALONE)
 {
-    static fy_deferred_free_t chore = {.run = slow_chore};
-    fy_reclaim_add(&chore, 0);
-    while (!chore_began)
+    static fy_deferred_free_t deferred = {.run = slow_free};
+    fy_reclaim_add(&deferred, 0);
+    while (!free_began)
         test_sleep_us(100);
-    ferry_event_t gate = gate_close(job.stream);
-    CHECK(chore_ended);
-    gate_open(gate);
+    ferry_event_t park = stream_park(job.stream);
+    CHECK(free_ended);
+    stream_unpark(park);
     OK(ferry_stream_synchronize(job.stream));
+}
+
+static atomic_bool exit_began, exit_may_end, exit_ended;
+static pthread_key_t exit_key;
+
+static void exit_slowly(void *unused)
+{
+    (void)unused;
+    exit_began = true;
+    for (int64_t end = test_now_ms() + 2000; !exit_may_end && test_now_ms() < end;)
+        test_sleep_us(100);
+    exit_ended = true;
+}
+
+static void leave_a_destructor(fy_deferred_free_t *deferred)
+{
+    pthread_setspecific(exit_key, deferred);
+}
+
+static void do_nothing(fy_deferred_free_t *deferred)
+{
+    (void)deferred;
+}
+
+/* The progress thread defers frees, and a driver's destructor may wait for what a park holds. */
+TEST(deferring_a_free_does_not_wait_for_a_thread_to_exit, ALONE)
+{
+    static fy_deferred_free_t first = {.run = leave_a_destructor}, second = {.run = do_nothing};
+    EQUAL(pthread_key_create(&exit_key, exit_slowly), 0);
+    fy_reclaim_add(&first, 0);
+    while (!exit_began)
+        test_sleep_us(100);
+    fy_reclaim_add(&second, 0);
+    CHECK(!exit_ended);
+    exit_may_end = true;
+    fy_reclaim_wait(FY_NEVER);
 }

@@ -32,49 +32,50 @@ TEST(a_cpu_stream_waits_for_a_gpu_that, ALONE_AND(TEST_CPU | TEST_OWN_QUEUES), .
 {
     ferry_status_t expected = job.variant ? FERRY_ERR_DEVICE : FERRY_OK;
     fy_stream_t gpu = pretend_gpu_stream(job.variant), waiter;
-    fy_moment_t *moment = NULL;
+    fy_event_record_t *record = NULL;
     OK(fy_stream_resolve(job.other_stream, NULL, &waiter));
     flag_t hold = stream_hold(job.stream);
-    OK(fy_moment_record(&gpu, NULL, &moment));
-    OK(fy_moment_await(moment, &waiter));
+    OK(fy_event_record_create(&gpu, NULL, &record));
+    OK(fy_event_record_await(record, &waiter));
     CHECK(is_held(job.other_stream));
     if (!job.variant)
         stream_release(hold);
     STATUS(ferry_stream_synchronize(job.other_stream), expected);
-    STATUS(fy_moment_wait(moment, NULL, false, 0), expected);
-    fy_moment_abandon(moment);
+    STATUS(fy_event_record_wait(record, NULL, false, 0), expected);
+    fy_event_record_abandon(record);
     EQUAL(fy_parks, 0);
-    await_no_duty_threads();
+    await_no_poller_threads();
     stream_release(hold);
 }
 
 TEST(the_host_waits_for_a_gpu_that, ALONE_AND(TEST_CPU), .variants = outcomes)
 {
     fy_stream_t gpu = pretend_gpu_stream(job.variant);
-    fy_moment_t *moment = NULL;
+    fy_event_record_t *record = NULL;
     flag_t hold = stream_hold(job.stream);
-    OK(fy_moment_record(&gpu, NULL, &moment));
-    STATUS(fy_moment_wait(moment, NULL, true, FY_MS), FERRY_PENDING);
+    OK(fy_event_record_create(&gpu, NULL, &record));
+    STATUS(fy_event_record_wait(record, NULL, true, FY_MS), FERRY_PENDING);
     if (!job.variant)
         stream_release(hold);
-    STATUS(fy_moment_wait(moment, NULL, true, FY_NEVER), job.variant ? FERRY_ERR_DEVICE : FERRY_OK);
-    fy_moment_abandon(moment);
+    STATUS(fy_event_record_wait(record, NULL, true, FY_NEVER),
+           job.variant ? FERRY_ERR_DEVICE : FERRY_OK);
+    fy_event_record_abandon(record);
     stream_release(hold);
 }
 
 TEST(shared_memory_outlives_its_event_until_the_gpu_has_written, ALONE_AND(TEST_CPU))
 {
     fy_stream_t gpu = pretend_gpu_stream(false);
-    fy_ledger_t *ledger = NULL;
-    fy_moment_t *moment = NULL;
+    fy_event_page_t *page = NULL;
+    fy_event_record_t *record = NULL;
     ferry_event_handle_t handle;
     ferry_event_t imported;
     flag_t hold = stream_hold(job.stream);
-    OK(fy_ledger_create(gpu.device, &ledger));
-    OK(fy_moment_record(&gpu, ledger, &moment));
-    fy_ledger_export(ledger, &handle);
-    fy_moment_abandon(moment);
-    fy_ledger_drop(ledger);
+    OK(fy_event_page_create(gpu.device, &page));
+    OK(fy_event_record_create(&gpu, page, &record));
+    fy_event_page_export(page, &handle);
+    fy_event_record_abandon(record);
+    fy_event_page_release(page);
 
     OK(ferry_event_import(&handle, &imported));
     STATUS(ferry_event_wait(imported, 5), FERRY_PENDING);
@@ -82,6 +83,6 @@ TEST(shared_memory_outlives_its_event_until_the_gpu_has_written, ALONE_AND(TEST_
     OK(ferry_event_wait(imported, job.patience_ms));
     OK(ferry_event_destroy(imported));
     stream_sync(job.stream);
-    await_no_duty_threads();
+    await_no_poller_threads();
     REFUSED(ferry_event_import(&handle, &imported), "destroyed");
 }

@@ -33,7 +33,7 @@ TEST(every_count_of_chunks_arrives, ALONE)
         settle();
         EQUAL(fy_parks, 0);
     }
-    await_no_duty_threads();
+    await_no_poller_threads();
 }
 
 TEST(copies_queued_on_a_stream_share_one_ring, ALONE)
@@ -41,12 +41,12 @@ TEST(copies_queued_on_a_stream_share_one_ring, ALONE)
     buffer_t host = buffer_new(MEMORY_HOST, 4 * MIB), device = buffer_new(MEMORY_DEVICE, 4 * MIB);
     size_t first = 0, last = 0;
     fill(host, 1, NO_STREAM);
-    ferry_event_t gate = gate_close(job.stream);
+    ferry_event_t park = stream_park(job.stream);
     for (int i = 0; i < 4; i++) {
         copy_pageable(device, host, i % 2 == 0, job.stream);
         OK(ferry_pool_usage(job.device, FERRY_MEMORY_PINNED, i ? &last : &first, NULL));
     }
-    gate_open(gate);
+    stream_unpark(park);
     expect(host, host.bytes, 1, job.stream);
     EQUAL(last, first);
 }
@@ -57,13 +57,13 @@ TEST(a_held_copy_does_not_hold_another_streams, ALONE_AND(TEST_OWN_QUEUES))
     buffer_t late = buffer_new(MEMORY_DEVICE, MIB), early = buffer_new(MEMORY_DEVICE, MIB);
     fill(host, 1, NO_STREAM);
     poison(early, NO_STREAM);
-    ferry_event_t gate = gate_close(job.stream);
+    ferry_event_t park = stream_park(job.stream);
     for (int i = 0; i < 3; i++)
         copy_pageable(late, host, true, job.stream);
     copy_pageable(early, host, true, job.other_stream);
     expect(early, MIB, 1, job.other_stream);
     stream_sync(job.other_stream);
-    gate_open(gate);
+    stream_unpark(park);
 }
 
 /* Sets `lost` as a GPU's fault would. */
@@ -74,7 +74,7 @@ TEST(a_lost_device_ends_its_copies, ALONE_AND(TEST_CPU))
     copy_pageable(device, host, false, job.stream);
     CHECK(fy_parks > 0);
     fy_device_cpu()->lost = true;
-    await_no_duty_threads();
+    await_no_poller_threads();
     fy_device_cpu()->lost = false;
     EQUAL(fy_parks, 0);
     stream_release(hold);

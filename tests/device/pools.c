@@ -30,7 +30,7 @@ static void empty_the_pool(void)
 TEST(a_block_is_reused_at_once_on_its_stream_and_later_elsewhere, ALONE)
 {
     empty_the_pool();
-    ferry_event_t gate = gate_close(job.stream);
+    ferry_event_t park = stream_park(job.stream);
     void *first = take(3 * MIB, job.stream);
     for (int i = 0; i < 20; i++) {
         OK(ferry_free_async(first, job.stream));
@@ -39,7 +39,7 @@ TEST(a_block_is_reused_at_once_on_its_stream_and_later_elsewhere, ALONE)
     OK(ferry_free_async(first, job.stream));
     void *second = take(3 * MIB, job.other_stream);
     CHECK(second != first);
-    gate_open(gate);
+    stream_unpark(park);
     stream_sync(job.stream);
     CHECK(take(3 * MIB, job.other_stream) == first);
     OK(ferry_free_async(first, job.other_stream));
@@ -60,11 +60,11 @@ TEST(a_trim_spares_what_is_in_use_and_does_not_wait_for_a_park, ALONE)
     EQUAL(used, 4 * MIB);
     EQUAL(held(), 8 * MIB);
 
-    ferry_event_t gate = gate_close(job.stream);
+    ferry_event_t park = stream_park(job.stream);
     OK(ferry_free_async(busy, job.stream));
     OK(ferry_pool_trim(job.device, KIND, 0));
     EQUAL(held(), 4 * MIB);
-    gate_open(gate);
+    stream_unpark(park);
     empty_the_pool();
 }
 

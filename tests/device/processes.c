@@ -37,17 +37,17 @@ static void wait_across(ferry_event_t event)
 
 TEST(another_process_waits_for_an_event, PAIR)
 {
-    ferry_event_t event = share_event(), gate = {0};
+    ferry_event_t event = share_event(), park = {0};
     for (int round = 0; round < 3; round++) {
         if (job.rank == 0) {
-            gate = gate_close(job.stream);
+            park = stream_park(job.stream);
             OK(ferry_event_record(event, job.stream));
         }
         wait_across(event);
         if (job.rank == 0 && round == 2)
             OK(ferry_event_destroy(event));
         if (job.rank == 0)
-            gate_open(gate);
+            stream_unpark(park);
         OK(ferry_stream_synchronize(job.stream));
         test_barrier();
     }
@@ -56,7 +56,7 @@ TEST(another_process_waits_for_an_event, PAIR)
         REFUSED(ferry_event_record(event, job.stream), "imported");
         OK(ferry_event_destroy(event));
     }
-    await_no_duty_threads();
+    await_no_poller_threads();
 }
 
 TEST(a_failure_reaches_another_process, PAIR)

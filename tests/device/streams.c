@@ -8,14 +8,14 @@ TEST(a_stream_waits_for_another, ALONE)
 {
     buffer_t buffer = buffer_new(MEMORY_DEVICE, MIB);
     poison(buffer, NO_STREAM);
-    ferry_event_t gate = gate_close(job.stream);
+    ferry_event_t park = stream_park(job.stream);
     fill(buffer, 1, job.stream);
     OK(ferry_stream_wait(job.other_stream, job.stream));
     OK(ferry_stream_wait(job.stream, job.stream));
     OK(ferry_stream_wait(job.stream, NO_STREAM));
     expect(buffer, MIB, 1, job.other_stream);
     CHECK(is_held(job.other_stream));
-    gate_open(gate);
+    stream_unpark(park);
 }
 
 static void step_task(void *word)
@@ -30,7 +30,7 @@ TEST(a_cpu_stream_and_the_devices_take_turns_without_the_caller, ALONE)
     ferry_stream_t host = {0};
     OK(ferry_stream_create(cpu, &host));
     word[0] = word[1] = 0;
-    ferry_event_t gate = gate_close(host);
+    ferry_event_t park = stream_park(host);
     for (int turn = 0; turn < 20; turn++) {
         step_task(&expected);
         OK(ferry_stream_call(host, step_task, &word[turn % 2]));
@@ -39,7 +39,7 @@ TEST(a_cpu_stream_and_the_devices_take_turns_without_the_caller, ALONE)
         OK(ferry_copy(&word[1 - turn % 2], there.data, 8, job.stream));
         OK(ferry_stream_wait(host, job.stream));
     }
-    gate_open(gate);
+    stream_unpark(park);
     OK(ferry_stream_destroy(host));
     EQUAL(word[0], expected);
 }
@@ -90,7 +90,7 @@ static meeting_t hold_meeting(ferry_stream_t stream, const int *cpus)
 
 TEST(the_threads_of_a_cpu_stream_take_an_affinity, ALONE_AND(TEST_CPU))
 {
-    await_no_duty_threads();
+    await_no_poller_threads();
     int before = process_threads(), core = sched_getcpu();
     ferry_stream_t stream = {0};
     OK(ferry_stream_create(cpu, &stream));

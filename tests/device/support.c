@@ -15,18 +15,18 @@ ferry_event_t event_new(ferry_device_t device, unsigned flags)
     return event;
 }
 
-ferry_event_t gate_close(ferry_stream_t stream)
+ferry_event_t stream_park(ferry_stream_t stream)
 {
-    ferry_event_t gate = event_new(cpu, 0);
-    OK(ferry_event_record(gate, NO_STREAM));
-    OK(ferry_stream_wait_event(stream, gate));
-    return gate;
+    ferry_event_t park = event_new(cpu, 0);
+    OK(ferry_event_record(park, NO_STREAM));
+    OK(ferry_stream_wait_event(stream, park));
+    return park;
 }
 
-void gate_open(ferry_event_t gate)
+void stream_unpark(ferry_event_t park)
 {
-    OK(ferry_event_finish(gate, FERRY_OK));
-    OK(ferry_event_destroy(gate));
+    OK(ferry_event_finish(park, FERRY_OK));
+    OK(ferry_event_destroy(park));
 }
 
 bool is_held(ferry_stream_t stream)
@@ -46,7 +46,7 @@ void await_threads(int count)
     AT_MOST(process_threads(), count);
 }
 
-static bool has_duty_threads(void)
+static bool has_poller_threads(void)
 {
     glob_t threads;
     bool found = false;
@@ -56,17 +56,17 @@ static bool has_duty_threads(void)
         FILE *file = fopen(threads.gl_pathv[i], "re");
         if (!file)
             continue;
-        found |= fgets(name, sizeof name, file) && strcmp(name, "ferry-duty\n") == 0;
+        found |= fgets(name, sizeof name, file) && strcmp(name, "ferry-poller\n") == 0;
         fclose(file);
     }
     globfree(&threads);
     return found;
 }
 
-void await_no_duty_threads(void)
+void await_no_poller_threads(void)
 {
     int64_t deadline = test_now_ms() + job.patience_ms;
-    while (has_duty_threads()) {
+    while (has_poller_threads()) {
         CHECK(test_now_ms() < deadline);
         test_sleep_ms(2);
     }

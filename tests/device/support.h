@@ -12,9 +12,9 @@ extern const ferry_device_t cpu;
 
 ferry_event_t event_new(ferry_device_t device, unsigned flags);
 
-/* Parks the stream until gate_open, which also destroys the event. */
-ferry_event_t gate_close(ferry_stream_t stream);
-void gate_open(ferry_event_t gate);
+/* Parks the stream until stream_unpark, which also destroys the event. */
+ferry_event_t stream_park(ferry_stream_t stream);
+void stream_unpark(ferry_event_t park);
 
 /* Whether the stream is still short of this point a little later. */
 bool is_held(ferry_stream_t stream);
@@ -23,7 +23,7 @@ bool is_held(ferry_stream_t stream);
 void await_threads(int count);
 
 /* Waits until the threads that poll flags have ended. They linger, so no count is a baseline. */
-void await_no_duty_threads(void);
+void await_no_poller_threads(void);
 
 /* A task that adds one to an int. */
 void count_task(void *counter);

@@ -18,7 +18,7 @@ enum {
     AS_ROOT = 1,
     THREE_RANKS = 2,
     POLITE = 4, /* each connection opens with a correct greeting or hello */
-    LINKS = 8   /* and a member's goes on with a record whose list of interfaces is the input */
+    NETIFS = 8  /* and a member's goes on with a record whose list of interfaces is the input */
 };
 
 enum {
@@ -76,7 +76,7 @@ int __wrap_socket(int family, int type, int protocol)
     return connection(&greeting, world.mode & POLITE ? sizeof greeting : 0, world.data, world.size);
 }
 
-static int offer_links(const fy_hello_t *hello, const uint8_t *links, size_t bytes)
+static int offer_netifs(const fy_hello_t *hello, const uint8_t *netifs, size_t bytes)
 {
     struct {
         fy_wire_header_t frame;
@@ -84,10 +84,10 @@ static int offer_links(const fy_hello_t *hello, const uint8_t *links, size_t byt
         fy_network_t network;
     } offer = {
         .record = {FY_RECORD_MAGIC, FY_PROTOCOL_VERSION, hello->rank, hello->size, FERRY_OK}};
-    bytes = bytes < sizeof offer.network.links ? bytes : sizeof offer.network.links;
-    memcpy(offer.network.links, links, bytes);
-    offer.network.link_count = (uint32_t)(bytes / sizeof(fy_link_t));
-    bytes += sizeof offer.record + offsetof(fy_network_t, links);
+    bytes = bytes < sizeof offer.network.netifs ? bytes : sizeof offer.network.netifs;
+    memcpy(offer.network.netifs, netifs, bytes);
+    offer.network.netif_count = (uint32_t)(bytes / sizeof(fy_netif_t));
+    bytes += sizeof offer.record + offsetof(fy_network_t, netifs);
     offer.frame = (fy_wire_header_t){FY_WIRE_MAGIC, FY_WIRE_RECORD, (uint32_t)bytes};
     return connection(hello, sizeof *hello, &offer, sizeof offer.frame + bytes);
 }
@@ -113,10 +113,10 @@ int __wrap_accept4(int fd, void *address, void *length, int flags)
         .header = {FY_WIRE_MAGIC, FY_WIRE_HELLO, sizeof hello - sizeof hello.header},
         .rank = start[0] % 4,
         .size = size_of_job() + (start[0] >> 7),
-        .patience_ms = start[0] & 64 ? 1 : -1,
+        .timeout_ms = start[0] & 64 ? 1 : -1,
         .token = {(char)(start[0] & 32)}};
-    if (world.mode & LINKS)
-        return offer_links(&hello, start + 1, bytes - 1);
+    if (world.mode & NETIFS)
+        return offer_netifs(&hello, start + 1, bytes - 1);
     return connection(&hello, sizeof hello, start + 1, bytes - 1);
 }
 
@@ -173,7 +173,7 @@ static void start_up(void)
     fy_gathered_t all;
     if (fy_bootstrap_open(&config, &settings, &bootstrap) != FERRY_OK)
         return;
-    if (world.mode & LINKS) {
+    if (world.mode & NETIFS) {
         fy_interfaces_choose(bootstrap, FERRY_OK, devices);
     } else if (fy_bootstrap_exchange(bootstrap, FERRY_OK, "blob", 4, &all) == FERRY_OK) {
         for (int rank = 0; rank < settings.size; rank++)

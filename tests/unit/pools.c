@@ -41,7 +41,7 @@ ferry_status_t __wrap_fy_memory_free(void *base)
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
-static const char *const pools[] = {"staging", "stand_ins", NULL};
+static const char *const pools[] = {"staging", "bounce_buffers", NULL};
 
 TEST(a_burst_is_given_back, .ranks = {3, 8}, .variants = pools, .flags = TEST_NO_COMM | TEST_FRESH)
 {

@@ -19,12 +19,12 @@ typedef struct {
     enum {
         SIGNAL,
         RUN,
-        SERVE
+        RUN_MAILBOX
     } kind;
     fy_flag_value_t set, await;
     fy_launch_t launch;
     unsigned count;
-    fy_copy_desc_t jobs[FY_MAILBOX_DESCS];
+    fy_copy_desc_t descs[FY_MAILBOX_DESCS];
 } step_t;
 
 struct recording {
@@ -58,12 +58,12 @@ static ferry_status_t record_signal(fy_device_t *device, void *stream, fy_flag_v
                : real.signal(device, stream, set, await);
 }
 
-static ferry_status_t record_run(fy_device_t *device, void *stream, const fy_copy_desc_t *jobs,
-                                 unsigned count, fy_grid_hint_t extent, fy_flag_value_t set)
+static ferry_status_t record_run(fy_device_t *device, void *stream, const fy_copy_desc_t *descs,
+                                 unsigned count, fy_grid_hint_t hint, fy_flag_value_t set)
 {
     step_t step = {.kind = RUN, .set = set, .count = count};
-    memcpy(step.jobs, jobs, count * sizeof *jobs);
-    return keep(stream, &step) ? FERRY_OK : real.run(device, stream, jobs, count, extent, set);
+    memcpy(step.descs, descs, count * sizeof *descs);
+    return keep(stream, &step) ? FERRY_OK : real.run(device, stream, descs, count, hint, set);
 }
 
 static ferry_status_t record_copy(fy_device_t *device, void *stream, void *to, const void *from,
@@ -73,12 +73,12 @@ static ferry_status_t record_copy(fy_device_t *device, void *stream, void *to, c
                       (fy_grid_hint_t){0}, (fy_flag_value_t){0});
 }
 
-static ferry_status_t record_serve(fy_device_t *device, void *stream, const fy_launch_t *launch,
-                                   fy_grid_hint_t extent)
+static ferry_status_t record_run_mailbox(fy_device_t *device, void *stream,
+                                         const fy_launch_t *launch, fy_grid_hint_t hint)
 {
-    return keep(stream, &(step_t){.kind = SERVE, .launch = *launch})
+    return keep(stream, &(step_t){.kind = RUN_MAILBOX, .launch = *launch})
                ? FERRY_OK
-               : real.run_mailbox(device, stream, launch, extent);
+               : real.run_mailbox(device, stream, launch, hint);
 }
 
 __attribute__((constructor)) static void intercept_the_cpu_device(void)
@@ -88,7 +88,7 @@ __attribute__((constructor)) static void intercept_the_cpu_device(void)
     recording_ops.signal = record_signal;
     recording_ops.run = record_run;
     recording_ops.copy = record_copy;
-    recording_ops.run_mailbox = record_serve;
+    recording_ops.run_mailbox = record_run_mailbox;
     cpu->ops = &recording_ops;
 }
 
@@ -147,7 +147,7 @@ void replay(recording_t *recording)
         if (step->kind == SIGNAL)
             OK(real.signal(cpu, stream, step->set, step->await));
         else if (step->kind == RUN)
-            OK(real.run(cpu, stream, step->jobs, step->count, (fy_grid_hint_t){0}, step->set));
+            OK(real.run(cpu, stream, step->descs, step->count, (fy_grid_hint_t){0}, step->set));
         else
             OK(real.run_mailbox(cpu, stream, &step->launch, (fy_grid_hint_t){0}));
     }
