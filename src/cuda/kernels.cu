@@ -2,13 +2,16 @@
 #include "cuda/kernels.h"
 #include "device/layout.h"
 
+#include <stddef.h>
+
 namespace
 {
 
 constexpr unsigned UNROLL = 4;
 constexpr unsigned WARP_RUN = 128;
 constexpr unsigned DESC_WORDS = sizeof(fy_copy_desc_t) / sizeof(unsigned);
-constexpr unsigned PUBLISH_POLLS = 1U << 26; /* tens of seconds */
+constexpr unsigned SEQ_WORD = offsetof(fy_copy_desc_t, seq) / sizeof(unsigned);
+constexpr unsigned PUBLISH_POLLS = 1U << 12; /* about a millisecond, which a busy bus stays under */
 
 /* `threads` threads share the bytes, and this is number `thread` of them. */
 template <typename Word>
@@ -162,49 +165,102 @@ __device__ unsigned long long *words_of(const fy_launch_t &launch, unsigned desc
     return launch.scratch->words + desc * DESC_WORDS;
 }
 
-/* Reads of host memory by different blocks queue up, and could see different verdicts. So the
- * first block, which the hardware starts first, reads for all. */
+__device__ unsigned long long stamped(const fy_launch_t &launch, unsigned value)
+{
+    return 1ULL * launch.stamp << 32 | value;
+}
+
+__device__ bool is_stamped(const fy_launch_t &launch, unsigned long long word)
+{
+    return word >> 32 == launch.stamp;
+}
+
+/* Sets a word of the scratch memory unless this launch has, and returns the value that stands. An
+ * unstamped word is zero, except at its first use, and only a stamped one ever replaces it. */
+__device__ unsigned set_once(const fy_launch_t &launch, unsigned long long *word, unsigned value)
+{
+    unsigned long long found = atomicCAS(word, 0, stamped(launch, value));
+    if (__builtin_expect(found == 0, 1))
+        return value;
+    if (!is_stamped(launch, found))
+        found = atomicCAS(word, found, stamped(launch, value));
+    fence(false);
+    return is_stamped(launch, found) ? static_cast<unsigned>(found) : value;
+}
+
+/* Reads the mailbox for all blocks. Several may do so, and can differ only in whether they saw a
+ * descriptor withdrawn, so the first to publish its `seq` decides that for all. The count of blocks
+ * is set up while the read is on the bus. */
 __device__ void publish_mailbox(const fy_launch_t &launch, fy_copy_desc_t *descs)
 {
-    if (threadIdx.x == blockDim.x - 1) {
-        launch.scratch->left = 0;
-        __threadfence();
-    }
+    if (threadIdx.x == blockDim.x - 1)
+        set_once(launch, &launch.scratch->left, 0);
     read_mailbox(launch, descs, launch.count);
     const unsigned *plain = reinterpret_cast<const unsigned *>(descs);
 #pragma unroll 1
     for (unsigned i = threadIdx.x; i < launch.count * DESC_WORDS; i += blockDim.x)
-        shared_word(launch.scratch->words[i]) = plain[i] | 1ULL * launch.stamp << 32;
+        if (i % DESC_WORDS != SEQ_WORD)
+            shared_word(launch.scratch->words[i]) = stamped(launch, plain[i]);
+    if (threadIdx.x < launch.count)
+        descs[threadIdx.x].seq =
+            set_once(launch, words_of(launch, threadIdx.x) + SEQ_WORD, descs[threadIdx.x].seq);
+    __syncthreads();
 }
 
-__device__ void await_desc(const fy_launch_t &launch, fy_copy_desc_t *descs)
+/* False if no block has published this row's descriptor in time. */
+__device__ bool await_desc(const fy_launch_t &launch, fy_copy_desc_t *descs)
 {
+    bool found = true;
     if (threadIdx.x < DESC_WORDS) {
         const volatile unsigned long long *slot = words_of(launch, blockIdx.y) + threadIdx.x;
         unsigned long long word = *slot;
 #pragma unroll 1
-        for (unsigned polls = 0; word >> 32 != launch.stamp; word = *slot)
-            if (++polls == PUBLISH_POLLS)
-                __trap();
+        for (unsigned polls = 0; !is_stamped(launch, word) && polls < PUBLISH_POLLS; polls++)
+            word = *slot;
+        found = is_stamped(launch, word);
         reinterpret_cast<unsigned *>(descs + blockIdx.y)[threadIdx.x] = static_cast<unsigned>(word);
     }
-    __syncthreads();
+    return __syncthreads_and(found);
 }
 
-/* The first warp of each block calls it. The last one to do so reports, and wipes the stamps. */
+/* The first warp of each block calls it. The last one to do so reports, and wipes the stamps, since
+ * the next launch may have the same. */
 __device__ void leave(const fy_launch_t &launch, bool ran)
 {
     unsigned before = 0;
     if (threadIdx.x == 0)
-        before = atomicAdd(&launch.scratch->left, 1);
+        before = static_cast<unsigned>(atomicAdd(&launch.scratch->left, 1));
     if (__shfl_sync(~0U, before, 0) != gridDim.x * gridDim.y - 1)
         return;
+    if (threadIdx.x == 0)
+        shared_word(launch.scratch->left) = 0;
 #pragma unroll 1
     for (unsigned i = threadIdx.x; i < launch.count * DESC_WORDS; i += warpSize)
         shared_word(launch.scratch->words[i]) = 0;
     __syncwarp();
     if (threadIdx.x == 0)
         shared_word(launch.mailbox->finished) = launch.seq + ran;
+}
+
+/* Reads of host memory by different blocks queue up, so one block reads for all. That is the first,
+ * which usually starts first. CUDA does not promise it, so a block that has waited in vain reads
+ * for all too, and none depends on another to finish. */
+__device__ void copy_mailbox(const fy_launch_t &launch)
+{
+    __shared__ alignas(16) fy_copy_desc_t descs[FY_MAILBOX_DESCS];
+    if ((blockIdx.x == 0 && blockIdx.y == 0) || !await_desc(launch, descs))
+        publish_mailbox(launch, descs);
+
+    const fy_copy_desc_t &desc = descs[blockIdx.y];
+    const bool mine = desc.seq == launch.seq;
+    if (mine)
+        copy(desc);
+    __syncthreads();
+    if (threadIdx.x >= warpSize)
+        return;
+    if (threadIdx.x == 0)
+        fence(mine && desc.remote);
+    leave(launch, mine);
 }
 
 } // namespace
@@ -229,22 +285,7 @@ extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
     ferry_copy_mailbox(fy_launch_t launch)
 {
-    __shared__ alignas(16) fy_copy_desc_t descs[FY_MAILBOX_DESCS];
-    if (blockIdx.x == 0 && blockIdx.y == 0)
-        publish_mailbox(launch, descs);
-    else
-        await_desc(launch, descs);
-
-    const fy_copy_desc_t &desc = descs[blockIdx.y];
-    const bool mine = desc.seq == launch.seq;
-    if (mine)
-        copy(desc);
-    __syncthreads();
-    if (threadIdx.x >= warpSize)
-        return;
-    if (threadIdx.x == 0)
-        fence(mine && desc.remote);
-    leave(launch, mine);
+    copy_mailbox(launch);
 }
 
 /* `flag` is for a grid of one block; after a larger one the stream sets it. */

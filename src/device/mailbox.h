@@ -17,6 +17,8 @@ enum {
     FY_FROM_LAYOUT = 2
 };
 
+/* Once a stream may be reading one that bears its sequence number, the host can withdraw it by
+ * changing `seq`, but leaves the rest alone until the launch has finished. */
 typedef struct {
     char *to;
     const char *from;
@@ -43,7 +45,8 @@ typedef struct {
  * Each word holds 32 bits of a descriptor beside the launch's stamp, so that it needs no fence. */
 typedef struct {
     unsigned long long words[FY_MAILBOX_DESCS * sizeof(fy_copy_desc_t) / sizeof(uint32_t)];
-    unsigned left, padding[31];
+    unsigned long long left; /* counts the blocks that have finished, beside the stamp too */
+    unsigned long long padding[15];
 } fy_scratch_t;
 
 typedef struct {

@@ -5,7 +5,7 @@ add_executable(ferry-test-device ../harness/main.c
 target_include_directories(ferry-test-device PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ferry-test-device PRIVATE test_harness ferry_static)
 if(FERRY_HAVE_CUDA)
-  target_sources(ferry-test-device PRIVATE cuda.c)
+  target_sources(ferry-test-device PRIVATE cuda.c late_block.cu mailbox.c)
   target_link_libraries(ferry-test-device PRIVATE CUDA::cudart_static)
 endif()
 

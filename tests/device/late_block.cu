@@ -1,0 +1,29 @@
+#include "late_block.h"
+
+#include "cuda/kernels.cu"
+
+constexpr long long LONGEST_WAIT = 1LL << 33; /* in cycles: a few seconds */
+
+static __global__ void copy_with_block_0_late(fy_launch_t launch, bool withdraw, uint32_t *was_last)
+{
+    if (blockIdx.x == 0 && blockIdx.y == 0 && threadIdx.x == 0) {
+        const unsigned long long all_others = stamped(launch, gridDim.x * gridDim.y - 1);
+        const long long start = clock64();
+        while (shared_word(launch.scratch->left) != all_others && clock64() - start < LONGEST_WAIT)
+            __nanosleep(1000);
+        *was_last = shared_word(launch.scratch->left) == all_others;
+        if (withdraw)
+            shared_word(launch.mailbox->descs[0].seq) = FY_NO_SEQ;
+        __threadfence_system();
+    }
+    __syncthreads();
+    copy_mailbox(launch);
+}
+
+cudaError_t launch_with_block_0_late(cudaStream_t stream, fy_launch_t launch, unsigned columns,
+                                     bool withdraw, uint32_t *was_last)
+{
+    copy_with_block_0_late<<<dim3(columns, launch.count), 256, 0, stream>>>(launch, withdraw,
+                                                                            was_last);
+    return cudaGetLastError();
+}

@@ -1,0 +1,46 @@
+/* CUDA may start the blocks of a kernel in any order. */
+#include "gpu.h"
+#include "late_block.h"
+#include "support.h"
+
+#include <string.h>
+
+#define BYTES (64 * KIB)
+#define SEQ 6
+
+static const char *const shapes[] = {"one_copy", "withdrawn_meanwhile", "full_mailbox", NULL};
+
+/* The scratch memory starts with rubbish, and each round has the same stamp, as a graph's replays
+ * do. Every third descriptor is withdrawn from the start, and not the same ones in each round. */
+TEST(the_kernel_does_not_need_block_0_first, ALONE_AND(TEST_CUDA), .variants = shapes)
+{
+    int count = job.variant == 2 ? FY_MAILBOX_DESCS : 1;
+    buffer_t from = buffer_array(MEMORY_DEVICE, BYTES, count);
+    buffer_t to = buffer_array(MEMORY_DEVICE, BYTES, count);
+    fy_mailbox_t *mailbox = (void *)buffer_new(MEMORY_PINNED, sizeof *mailbox).data;
+    fy_scratch_t *scratch = (void *)buffer_new(MEMORY_DEVICE, sizeof *scratch).data;
+    uint32_t *was_last = (void *)buffer_new(MEMORY_PINNED, sizeof *was_last).data;
+    fy_launch_t launch = {mailbox, scratch, .stamp = 0x1234567, .seq = SEQ, .count = count};
+    CUDA(cudaMemsetAsync(scratch, 0xa5, sizeof *scratch, job.stream.handle));
+
+    for (int round = 0; round < 4; round++) {
+        test_note("round %d", round);
+        memset(mailbox, 0, sizeof *mailbox);
+        *was_last = false;
+        for (int i = 0; i < count; i++) {
+            fill(buffer_at(from, i), payload(round, i), job.stream);
+            poison(buffer_at(to, i), job.stream);
+            mailbox->descs[i] = (fy_copy_desc_t){.to = (char *)buffer_at(to, i).data,
+                                                 .from = (char *)buffer_at(from, i).data,
+                                                 .bytes = BYTES,
+                                                 .seq = (i + round) % 3 == 2 ? FY_NO_SEQ : SEQ};
+        }
+        CUDA(launch_with_block_0_late(job.stream.handle, launch, 8, job.variant == 1, was_last));
+        for (int i = 0; i < count; i++)
+            expect(buffer_at(to, i), (i + round) % 3 == 2 ? 0 : BYTES, payload(round, i),
+                   job.stream);
+        settle();
+        CHECK(*was_last);
+        EQUAL(mailbox->finished, SEQ + (round % 3 != 2));
+    }
+}
