@@ -152,24 +152,6 @@ bool fy_context_takes_gpu_memory(ucp_context_h context)
            (attributes.memory_types & (UINT64_C(1) << UCS_MEMORY_TYPE_CUDA));
 }
 
-/* UCX names its resources only in a printed report, as the last word of each "resource" line. */
-void fy_context_list_resources(ucp_context_h context, fy_text_t *text)
-{
-    char *report = NULL;
-    size_t bytes = 0;
-    FILE *stream = open_memstream(&report, &bytes);
-    if (!stream)
-        return;
-    ucp_context_print_info(context, stream);
-    fclose(stream);
-    char *rest = report;
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        if (strstr(line, " resource "))
-            fy_text_add(text, " %s", strrchr(line, ' ') + 1);
-    }
-    free(report);
-}
-
 void fy_ucx_describe(fy_text_t *text)
 {
     Dl_info library = {0};

@@ -11,6 +11,7 @@ bool fy_context_takes_gpu_memory(ucp_context_h context);
 
 /* Adds a space and "transport/device" for each. */
 void fy_context_list_resources(ucp_context_h context, fy_text_t *text);
+bool fy_context_relies_on_tcp(ucp_context_h context, bool remote_peers);
 
 /* While this is above zero, what UCX logs on this thread goes to Ferry's log and not to stdout. */
 extern _Thread_local int fy_ucx_depth;

@@ -2,9 +2,7 @@
 
 #include "ucx/context.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     MESSAGE_ID = 0
@@ -110,13 +108,7 @@ bool fy_worker_takes_gpu_memory(const fy_worker_t *worker)
 
 bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool remote_peers)
 {
-    char names[4096];
-    fy_text_t text = fy_text(names, sizeof names);
-    fy_context_list_resources(worker->context, &text);
-    bool fabric = strstr(names, " rc_") || strstr(names, " dc_") || strstr(names, " ud_") ||
-                  strstr(names, " srd/") || strstr(names, " ugni_");
-    bool shared = strstr(names, " sysv/") || strstr(names, " posix/") || strstr(names, " xpmem/");
-    return strstr(names, " tcp/") && !fabric && (remote_peers || !shared);
+    return fy_context_relies_on_tcp(worker->context, remote_peers);
 }
 
 bool fy_worker_progress(fy_worker_t *worker)
@@ -240,34 +232,4 @@ void fy_endpoint_close(fy_endpoint_t *endpoint)
     if (UCS_PTR_IS_PTR(request))
         ucp_request_free(request);
     fy_ucx_depth--;
-}
-
-/* Before 1.14 only the printed report names them, in lines like "lane[0]:  2:sysv/memory.0". */
-void fy_endpoint_transports(const fy_endpoint_t *endpoint, fy_text_t *text)
-{
-    char *report = NULL;
-    size_t bytes = 0;
-    FILE *stream = endpoint->handle ? open_memstream(&report, &bytes) : NULL;
-    if (!stream)
-        return;
-    ucp_ep_print_info(endpoint->handle, stream);
-    fclose(stream);
-    char *rest = report;
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        char name[32];
-        const char *lane = strstr(line, "lane[");
-        if (lane && sscanf(lane, "%*[^:]:%*[^:]:%31[^/]", name) == 1 && !strstr(text->data, name))
-            fy_text_add(text, "%s%s", text->length ? "," : "", name);
-    }
-    free(report);
-}
-
-fy_medium_t fy_endpoint_medium(const fy_endpoint_t *endpoint)
-{
-    char names[128];
-    fy_text_t text = fy_text(names, sizeof names);
-    fy_endpoint_transports(endpoint, &text);
-    if (!strncmp(names, "sysv", 4) || !strncmp(names, "posix", 5) || !strncmp(names, "xpmem", 5))
-        return FY_MEDIUM_SHARED_MEMORY;
-    return strncmp(names, "tcp", 3) ? FY_MEDIUM_OTHER : FY_MEDIUM_TCP;
 }

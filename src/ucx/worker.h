@@ -41,7 +41,7 @@ enum {
 };
 
 typedef enum {
-    FY_MEDIUM_OTHER,
+    FY_MEDIUM_OTHER, /* a fabric, or the way to the worker itself */
     FY_MEDIUM_SHARED_MEMORY,
     FY_MEDIUM_TCP
 } fy_medium_t;
@@ -87,6 +87,7 @@ fy_outcome_t fy_endpoint_send(fy_endpoint_t *endpoint, const void *header, size_
 /* The names of the endpoint's transports, separated by commas. */
 void fy_endpoint_transports(const fy_endpoint_t *endpoint, fy_text_t *text);
 
+/* For a transport that it does not know, it warns and answers TCP: eager messages suit any. */
 fy_medium_t fy_endpoint_medium(const fy_endpoint_t *endpoint);
 
 /* Whether the process may be aborted if a peer dies while it connects to it. */

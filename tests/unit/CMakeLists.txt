@@ -38,3 +38,9 @@ inside_test(ferry-test-porters porters.c WRAP fy_endpoint_open fy_endpoint_send)
 suite(cpu.porters PROGRAM ferry-test-porters LABELS sanitize CASES porters)
 suite(cpu.long_porters PROGRAM ferry-test-porters FULL CASES porters)
 suite(gpu.porters PROGRAM ferry-test-porters CASES porters)
+
+inside_test(ferry-test-transports transports.c
+  WRAP ucp_ep_query ucp_ep_print_info ucp_context_print_info)
+target_link_libraries(ferry-test-transports PRIVATE PkgConfig::UCX)
+set_target_properties(ferry-test-transports PROPERTIES C_EXTENSIONS ON) # some UCX headers use `asm`
+suite(cpu.transports PROGRAM ferry-test-transports LABELS sanitize CASES transports)

@@ -1,0 +1,157 @@
+/* Which transports UCX has, and which it has chosen for an endpoint. */
+#include "base/list.h"
+#include "base/log.h"
+#include "ucx/context.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LANES_MAX = 64
+};
+
+/* The transports that carry active messages between workers, by the start of their names. */
+static const struct {
+    const char *prefix;
+    fy_medium_t medium;
+} transports[] = {
+    {"tcp", FY_MEDIUM_TCP},
+    {"sysv", FY_MEDIUM_SHARED_MEMORY},
+    {"posix", FY_MEDIUM_SHARED_MEMORY},
+    {"xpmem", FY_MEDIUM_SHARED_MEMORY},
+    {"rc_", FY_MEDIUM_OTHER},
+    {"dc_", FY_MEDIUM_OTHER},
+    {"ud_", FY_MEDIUM_OTHER},
+    {"srd", FY_MEDIUM_OTHER},
+    {"ugni_", FY_MEDIUM_OTHER},
+};
+
+static bool find_medium(const char *name, fy_medium_t *medium)
+{
+    for (size_t i = 0; i < FY_COUNT(transports); i++) {
+        if (!strncmp(name, transports[i].prefix, strlen(transports[i].prefix))) {
+            *medium = transports[i].medium;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* UCX names its resources only in a printed report, as the last word of each "resource" line. */
+void fy_context_list_resources(ucp_context_h context, fy_text_t *text)
+{
+    char *report = NULL;
+    size_t bytes = 0;
+    FILE *stream = open_memstream(&report, &bytes);
+    if (!stream)
+        return;
+    ucp_context_print_info(context, stream);
+    fclose(stream);
+    char *rest = report;
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        if (strstr(line, " resource "))
+            fy_text_add(text, " %s", strrchr(line, ' ') + 1);
+    }
+    free(report);
+}
+
+bool fy_context_relies_on_tcp(ucp_context_h context, bool remote_peers)
+{
+    char names[4096];
+    fy_text_t text = fy_text(names, sizeof names);
+    fy_context_list_resources(context, &text);
+    bool has[FY_MEDIUM_TCP + 1] = {false};
+    fy_medium_t medium;
+    for (const char *space = names; (space = strchr(space, ' ')); space++) {
+        if (find_medium(space + 1, &medium))
+            has[medium] = true;
+    }
+    if (!has[FY_MEDIUM_TCP] && !has[FY_MEDIUM_SHARED_MEMORY] && !has[FY_MEDIUM_OTHER])
+        fy_warn_once("UCX %s lists no transport that Ferry knows, so no threads for TCP start",
+                     ucp_get_version_string());
+    return has[FY_MEDIUM_TCP] && !has[FY_MEDIUM_OTHER] &&
+           (remote_peers || !has[FY_MEDIUM_SHARED_MEMORY]);
+}
+
+static void add_name(fy_text_t *text, const char *name)
+{
+    if (!strstr(text->data, name))
+        fy_text_add(text, "%s%s", text->length ? "," : "", name);
+}
+
+/* UCX's own types came with 1.14. These let a build against 1.13 ask a later one. */
+#if UCP_API_VERSION >= UCP_VERSION(1, 14)
+typedef ucp_transport_entry_t lane_t;
+typedef ucp_ep_attr_t attributes_t;
+#else
+#define UCP_EP_ATTR_FIELD_TRANSPORTS UCS_BIT(3)
+typedef struct {
+    const char *transport_name, *device_name;
+} lane_t;
+typedef struct {
+    uint64_t field_mask;
+    char others[sizeof(ucp_ep_attr_t) - sizeof(uint64_t)];
+    struct {
+        lane_t *entries;
+        unsigned num_entries;
+        size_t entry_size;
+    } transports;
+} attributes_t;
+#endif
+
+/* UCX 1.13 ignores the field and reports success, so only the entries tell whether it knows it. */
+static bool query_lanes(ucp_ep_h handle, fy_text_t *text)
+{
+    lane_t lanes[LANES_MAX] = {0};
+    attributes_t attributes = {
+        .field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
+        .transports = {.entries = lanes, .num_entries = LANES_MAX, .entry_size = sizeof *lanes},
+    };
+    if (ucp_ep_query(handle, (ucp_ep_attr_t *)&attributes) != UCS_OK)
+        return false;
+    for (size_t i = 0; i < LANES_MAX && lanes[i].transport_name; i++)
+        add_name(text, lanes[i].transport_name);
+    return lanes[0].transport_name;
+}
+
+/* UCX 1.13 names them only in its printed report, in lines like "lane[0]:  2:sysv/memory.0". */
+static void parse_lanes(ucp_ep_h handle, fy_text_t *text)
+{
+    char *report = NULL;
+    size_t bytes = 0;
+    FILE *stream = open_memstream(&report, &bytes);
+    if (!stream)
+        return;
+    ucp_ep_print_info(handle, stream);
+    fclose(stream);
+    char *rest = report;
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        char name[32];
+        const char *lane = strstr(line, "lane[");
+        if (lane && sscanf(lane, "%*[^:]:%*[^:]:%31[^/]", name) == 1)
+            add_name(text, name);
+    }
+    free(report);
+}
+
+void fy_endpoint_transports(const fy_endpoint_t *endpoint, fy_text_t *text)
+{
+    if (endpoint->handle && !query_lanes(endpoint->handle, text))
+        parse_lanes(endpoint->handle, text);
+}
+
+/* The first lane is the one for active messages. */
+fy_medium_t fy_endpoint_medium(const fy_endpoint_t *endpoint)
+{
+    char names[128];
+    fy_text_t text = fy_text(names, sizeof names);
+    fy_endpoint_transports(endpoint, &text);
+    fy_medium_t medium = FY_MEDIUM_OTHER;
+    if (!endpoint->handle || !strncmp(names, "self", 4) || find_medium(names, &medium))
+        return medium;
+    fy_warn_once("UCX %s connects over a transport that Ferry does not know (%s), so long messages "
+                 "go eagerly, as over TCP",
+                 ucp_get_version_string(), names[0] ? names : "its report names none");
+    return FY_MEDIUM_TCP;
+}
