@@ -2,6 +2,7 @@
 
 #include "device/device.h"
 
+#include <inttypes.h>
 #include <search.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -139,9 +140,11 @@ static ferry_status_t obtain_outside(record_t *record)
         return fy_fail(FERRY_ERR_NOMEM, "the outside allocator refused %zu bytes", memory->bytes);
     if ((uintptr_t)memory->base % FY_ALIGNMENT == 0)
         return FERRY_OK;
+    uintptr_t address = (uintptr_t)memory->base;
     release(record);
-    return fy_fail(FERRY_ERR_INVALID, "the outside allocator returned %p, not aligned to %d bytes",
-                   (void *)memory->base, FY_ALIGNMENT);
+    return fy_fail(FERRY_ERR_INVALID,
+                   "the outside allocator returned %#" PRIxPTR ", not aligned to %d bytes", address,
+                   FY_ALIGNMENT);
 }
 
 ferry_status_t fy_heap_alloc(size_t bytes, char **base)
