@@ -1,3 +1,5 @@
+#include "bootstrap/bootstrap.h"
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "bootstrap/client.h"

@@ -3,14 +3,9 @@
 #define FERRY_BOOTSTRAP_BOOTSTRAP_H
 
 #include "base/settings.h"
+#include "bootstrap/record.h"
 
 typedef struct fy_bootstrap fy_bootstrap_t;
-
-/* One blob from each rank. */
-typedef struct {
-    char *data;
-    size_t *offsets; /* rank r's blob is data[offsets[r] .. offsets[r + 1]), at any alignment */
-} fy_gathered_t;
 
 /* Uses config->allgather if it is set, and the launcher otherwise. `config` is complete and
  * valid. settings->bootstrap_timeout bounds the open and all of the exchanges together. */
@@ -26,7 +21,6 @@ int fy_bootstrap_size(const fy_bootstrap_t *bootstrap);
  * every other rank gets FERRY_ERR_BOOTSTRAP with that rank's number and message. */
 ferry_status_t fy_bootstrap_exchange(fy_bootstrap_t *bootstrap, ferry_status_t mine,
                                      const void *blob, size_t bytes, fy_gathered_t *all);
-void fy_gathered_free(fy_gathered_t *all);
 
 /* Says which launcher would be used, and the rank and size that it gives. Contacts nobody. */
 void fy_bootstrap_describe(const fy_settings_t *settings, fy_text_t *text);

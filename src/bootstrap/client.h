@@ -5,6 +5,8 @@
 #include "bootstrap/launcher.h"
 #include "bootstrap/record.h"
 
+typedef struct fy_bootstrap fy_bootstrap_t;
+
 typedef struct {
     /* Adds every rank's record to `all`, which the caller has started and will free. */
     ferry_status_t (*gather)(fy_bootstrap_t *bootstrap, const void *record, size_t bytes,

@@ -183,7 +183,7 @@ static ferry_status_t fence(const fy_bootstrap_t *bootstrap)
 
     fy_ranks_t missing = find_missing_ranks();
     if (!ended && missing.count)
-        return fy_fail_missing(bootstrap, &missing);
+        return fy_fail_missing(&missing, bootstrap->size, bootstrap->start);
     if (!ended)
         return fy_fail(FERRY_ERR_BOOTSTRAP,
                        "the launcher's PMIx fence did not end within FERRY_BOOTSTRAP_TIMEOUT");

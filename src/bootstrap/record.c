@@ -1,7 +1,6 @@
 #include "bootstrap/record.h"
 
 #include "base/clock.h"
-#include "bootstrap/client.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -36,12 +35,11 @@ const char *fy_ranks_words(fy_ranks_t *ranks)
     return ranks->words;
 }
 
-ferry_status_t fy_fail_missing(const fy_bootstrap_t *bootstrap, fy_ranks_t *missing)
+ferry_status_t fy_fail_missing(fy_ranks_t *missing, int size, int64_t start)
 {
     return fy_fail(FERRY_ERR_BOOTSTRAP,
                    "%s of %d did not arrive within FERRY_BOOTSTRAP_TIMEOUT (%.1f s passed)",
-                   fy_ranks_words(missing), bootstrap->size,
-                   fy_seconds(fy_now() - bootstrap->start));
+                   fy_ranks_words(missing), size, fy_seconds(fy_now() - start));
 }
 
 void fy_copy_printable(char *text, size_t capacity, const char *foreign, size_t bytes)

@@ -2,7 +2,7 @@
 #ifndef FERRY_BOOTSTRAP_RECORD_H
 #define FERRY_BOOTSTRAP_RECORD_H
 
-#include "bootstrap/bootstrap.h"
+#include "base/text.h"
 
 /* Raise it with any change to what ranks send each other, here or over UCX. */
 #define FY_PROTOCOL_VERSION 2
@@ -24,6 +24,12 @@ enum {
     FY_RECORD_MAX = sizeof(fy_record_t) + FY_BLOB_MAX
 };
 
+/* One blob from each rank. */
+typedef struct {
+    char *data;
+    size_t *offsets; /* rank r's blob is data[offsets[r] .. offsets[r + 1]), at any alignment */
+} fy_gathered_t;
+
 /* Checks that the `size` records agree and that none reports a failure. Then it strips their
  * headers in place, which leaves the blobs. */
 ferry_status_t fy_records_unwrap(fy_gathered_t *all, int size);
@@ -31,6 +37,7 @@ ferry_status_t fy_records_unwrap(fy_gathered_t *all, int size);
 /* Fills a fy_gathered_t in rank order. `add` makes room for the next record. */
 ferry_status_t fy_gathered_start(fy_gathered_t *all, int size);
 ferry_status_t fy_gathered_add(fy_gathered_t *all, int rank, size_t bytes, char **room);
+void fy_gathered_free(fy_gathered_t *all);
 
 /* Ranks for a message, as "rank 3" or "ranks 1, 4-7". Start from zero; add in rising order. */
 typedef struct {
@@ -46,8 +53,8 @@ typedef struct {
 void fy_ranks_add(fy_ranks_t *ranks, int rank);
 const char *fy_ranks_words(fy_ranks_t *ranks);
 
-/* The error for ranks that the deadline has passed without. */
-ferry_status_t fy_fail_missing(const fy_bootstrap_t *bootstrap, fy_ranks_t *missing);
+/* The error for ranks that the deadline has passed without, in a start-up begun at `start`. */
+ferry_status_t fy_fail_missing(fy_ranks_t *missing, int size, int64_t start);
 
 /* Copies another process's text, cut to fit and with its control characters replaced. */
 void fy_copy_printable(char *text, size_t capacity, const char *foreign, size_t bytes);

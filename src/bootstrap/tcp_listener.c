@@ -273,7 +273,8 @@ static fy_ranks_t absent_ranks(const listener_t *listener)
 static void time_out(listener_t *listener)
 {
     fy_ranks_t absent = absent_ranks(listener);
-    ferry_status_t status = fy_fail_missing(listener->bootstrap, &absent);
+    ferry_status_t status =
+        fy_fail_missing(&absent, listener->bootstrap->size, listener->bootstrap->start);
     if (listener->foreign_ranks)
         fy_set_error("%s; %d with another job token (FERRY_JOB) had to be turned away",
                      ferry_last_error(), listener->foreign_ranks);

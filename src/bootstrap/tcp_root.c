@@ -48,7 +48,7 @@ static ferry_status_t collect(const fy_bootstrap_t *bootstrap, fy_gathered_t *al
         else if (status != FERRY_OK)
             return status;
     }
-    return missing.count ? fy_fail_missing(bootstrap, &missing) : FERRY_OK;
+    return missing.count ? fy_fail_missing(&missing, bootstrap->size, bootstrap->start) : FERRY_OK;
 }
 
 static void frame_records(const fy_gathered_t *all, int size, char *frames)

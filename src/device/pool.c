@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "device/reclaim.h"
+#include "device/registry.h"
 
 #include <stdlib.h>
 

@@ -2,24 +2,7 @@
 #ifndef FERRY_DEVICE_POOL_H
 #define FERRY_DEVICE_POOL_H
 
-#include "base/list.h"
-#include "device/registry.h"
-
-#include <pthread.h>
-
-enum {
-    FY_POOL_CLASSES = 256
-};
-
-typedef struct {
-    pthread_mutex_t lock;
-    fy_device_t *device;
-    ferry_memory_kind_t kind;
-    fy_origin_t origin;
-    size_t bytes, limit; /* of all slabs together */
-    fy_list_t slabs;
-    fy_list_t free[FY_POOL_CLASSES];
-} fy_pool_t;
+#include "device/interface.h"
 
 typedef struct {
     fy_list_t node;

@@ -1,7 +1,5 @@
 #include "device/registry.h"
 
-#include "device/device.h"
-
 #include <inttypes.h>
 #include <search.h>
 #include <stdatomic.h>

@@ -2,35 +2,7 @@
 #ifndef FERRY_DEVICE_REGISTRY_H
 #define FERRY_DEVICE_REGISTRY_H
 
-#include <ferry/device.h>
-#include <stdatomic.h>
-#include <stdbool.h>
-
-typedef struct fy_device fy_device_t;
-typedef struct fy_stream fy_stream_t;
-
-/* An allocation. All zero describes host memory that Ferry knows nothing about. */
-typedef struct {
-    fy_device_t *device;
-    char *base;
-    size_t bytes;
-    uint64_t id; /* never reused by this kind of device in this process */
-    ferry_memory_kind_t kind;
-    int segment;     /* the CPU device's number for it */
-    bool exportable; /* another process may be able to map it */
-    bool managed;
-} fy_memory_t;
-
-enum {
-    FY_ALIGNMENT = 256
-};
-
-/* Whom an allocation is for. Ferry's own never comes from an outside allocator. */
-typedef enum {
-    FY_FOR_FERRY,
-    FY_FOR_USER,
-    FY_FOR_WORKSPACE
-} fy_origin_t;
+#include "device/interface.h"
 
 /* Takes it from the heap, aligned and not remembered. */
 ferry_status_t fy_heap_alloc(size_t bytes, char **base);

@@ -2,8 +2,8 @@
 
 #include "base/shm.h"
 #include "base/thread.h"
-#include "device/device.h"
 #include "device/flag.h"
+#include "device/registry.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,22 +3,11 @@
 #ifndef FERRY_DEVICE_SLOT_H
 #define FERRY_DEVICE_SLOT_H
 
-#include "base/list.h"
-#include "device/mailbox.h"
-#include "device/registry.h"
-
-#include <pthread.h>
-#include <stdatomic.h>
+#include "device/interface.h"
 
 enum {
     FY_SLAB_MAILBOXES = 1024
 };
-
-typedef enum {
-    FY_SLOT_FLAG, /* has only the `arrived` of a mailbox */
-    FY_SLOT_MAILBOX,
-    FY_SLOT_KINDS
-} fy_slot_kind_t;
 
 typedef struct {
     fy_list_t node;
@@ -36,13 +25,6 @@ typedef struct {
     /* The sequence number of a kernel that may yet be left out, plus one. */
     _Atomic uint64_t option;
 } fy_slot_t;
-
-typedef struct {
-    pthread_mutex_t lock;
-    fy_list_t free[FY_SLOT_KINDS];
-    fy_list_t owing;
-    bool has_shared;
-} fy_slots_t;
 
 void fy_slots_init(fy_slots_t *slots);
 

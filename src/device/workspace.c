@@ -1,7 +1,8 @@
 #include "device/workspace.h"
 
-#include "device/device.h"
 #include "device/flag.h"
+#include "device/registry.h"
+#include "device/slot.h"
 
 #include <stdlib.h>
 

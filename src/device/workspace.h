@@ -2,16 +2,7 @@
 #ifndef FERRY_DEVICE_WORKSPACE_H
 #define FERRY_DEVICE_WORKSPACE_H
 
-#include "base/table.h"
 #include "device/pool.h"
-
-/* The lock in workspace.c guards all but the pool. */
-typedef struct {
-    fy_pool_t pool;
-    fy_list_t returning;  /* returned on streams that may not have got there yet */
-    fy_table_t by_stream; /* the same blocks, by stream and size */
-    size_t used;
-} fy_workspace_t;
 
 void fy_workspace_init(fy_workspace_t *workspace, fy_device_t *device, ferry_memory_kind_t kind);
 fy_workspace_t *fy_workspace_of(fy_device_t *device, ferry_memory_kind_t kind);

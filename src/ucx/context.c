@@ -1,7 +1,8 @@
-/* The UCP context, with Ferry's defaults wherever the user has set nothing. */
 #include "ucx/context.h"
 
 #include "base/list.h"
+#include "ucx/log.h"
+#include "ucx/transports.h"
 
 #include <dlfcn.h>
 #include <errno.h>

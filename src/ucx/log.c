@@ -1,9 +1,10 @@
-/* Keeps UCX off the application's stdout and signals, and turns its log into error messages. */
 #include "base/log.h"
+#include "ucx/log.h"
+
 #include "base/list.h"
-#include "ucx/context.h"
 
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

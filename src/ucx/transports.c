@@ -1,7 +1,9 @@
 /* Which transports UCX has, and which it has chosen for an endpoint. */
+#include "ucx/transports.h"
+
 #include "base/list.h"
 #include "base/log.h"
-#include "ucx/context.h"
+#include "ucx/worker.h"
 
 #include <stdio.h>
 #include <stdlib.h>

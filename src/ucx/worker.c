@@ -1,6 +1,8 @@
 #include "ucx/worker.h"
 
 #include "ucx/context.h"
+#include "ucx/log.h"
+#include "ucx/transports.h"
 
 #include <stdlib.h>
 
