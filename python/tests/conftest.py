@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -9,6 +10,8 @@ import pytest
 from jobs import Job, Outcome
 
 Started = dict[Job, Future[Outcome]]
+# As pytest and tests/harness/unittests.py print it: a count, a place and a reason.
+_SKIP = re.compile(r"^(?:SKIPPED \[(\d+)\]|skip) (.*?): (.*)", re.MULTILINE)
 
 
 def _job_of(item: pytest.Item) -> Job | None:
@@ -26,10 +29,13 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    """A job that passes may have skipped tests of its own, which every rank then reports."""
+    """A job that passes may have skipped tests of its own. Every rank prints the same lines."""
     for report in terminalreporter.stats.get("passed", []):
-        for line in dict.fromkeys(re.findall(r"(?m)^(?:SKIPPED|skip) (.*)", report.capstdout)):
-            terminalreporter.write_line(f"SKIPPED inside {report.head_line}: {line}")
+        reasons: Counter[str] = Counter()
+        for count, _, reason in dict.fromkeys(_SKIP.findall(report.capstdout)):
+            reasons[reason] += int(count or 1)
+        for reason, count in reasons.items():
+            terminalreporter.write_line(f"SKIPPED [{count}] inside {report.head_line}: {reason}")
 
 
 @pytest.fixture(scope="session")

@@ -11,13 +11,17 @@ set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB base_sources CONFIGURE_DEPENDS ${src}/base/*.c)
 file(GLOB bootstrap_sources CONFIGURE_DEPENDS ${src}/bootstrap/*.c)
 
-# The library's sources are compiled again here, with coverage instrumentation.
+# The library's sources are compiled again here, with coverage instrumentation, and optimised
+# whatever the type of the build.
+set(flags -O2 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+add_library(fuzz_sources STATIC ${base_sources} ${bootstrap_sources})
+target_include_directories(fuzz_sources PUBLIC ${PROJECT_SOURCE_DIR}/include ${src})
+target_compile_options(fuzz_sources PUBLIC ${flags})
+target_link_libraries(fuzz_sources PUBLIC ${flags} Threads::Threads ${CMAKE_DL_LIBS})
+
 function(ferry_fuzzer name runs longest)
-  set(flags -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-  add_executable(fuzz-${name} ${name}.c ${base_sources} ${ARGN})
-  target_include_directories(fuzz-${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${src})
-  target_compile_options(fuzz-${name} PRIVATE ${flags})
-  target_link_libraries(fuzz-${name} PRIVATE ${flags} Threads::Threads ${CMAKE_DL_LIBS})
+  add_executable(fuzz-${name} ${name}.c ${ARGN})
+  target_link_libraries(fuzz-${name} PRIVATE fuzz_sources)
   add_test(NAME fuzz.${name}
            COMMAND fuzz-${name} -seed=1 -runs=${runs} -max_len=${longest} -len_control=0
                    -verbosity=0 -dict=${CMAKE_CURRENT_SOURCE_DIR}/${name}.dict)
@@ -25,9 +29,9 @@ function(ferry_fuzzer name runs longest)
 endfunction()
 
 ferry_fuzzer(envelope 1000000 64 ${src}/comm/frame.c)
-ferry_fuzzer(settings 30000 512 ${src}/bootstrap/launcher.c)
+ferry_fuzzer(settings 30000 512)
 
-ferry_fuzzer(bootstrap 60000 512 ${bootstrap_sources})
+ferry_fuzzer(bootstrap 60000 512)
 foreach(call socket bind listen accept4 connect getpeername ppoll clock_gettime)
   target_link_options(fuzz-bootstrap PRIVATE LINKER:--wrap=${call})
 endforeach()

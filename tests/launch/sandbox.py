@@ -28,7 +28,8 @@ PATIENCE = 60.0
 _NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"]
 _PREPARE = "ip link set lo up && mount -t sysfs none /sys && mount -t tmpfs none /dev/shm"
 _FOREIGN = re.compile(
-    r"(FERRY|UCX|SLURM|PMIX?|OMPI_COMM|TORCHELASTIC|MASTER)_|(RANK|WORLD_SIZE)$",
+    r"(FERRY|SLURM|PMIX?|OMPI_COMM|TORCHELASTIC|MASTER)_|(RANK|WORLD_SIZE)$"
+    r"|UCX_(?!MEM_BISTRO_GRACE_DURATION$)",  # .ci/run says why that one stays
 )
 
 needs_namespaces = unittest.skipUnless(INSIDE, "needs the privilege to make network namespaces")
