@@ -114,7 +114,8 @@ TEST(exhausted_memory_fails_the_post_and_nothing_else, .ranks = {2},
     transfer_t transfer = receiving(FORM_WAIT, buffer_new(MEMORY_DEVICE, 256 * MIB), job.next, 0);
     transfer.sending = job.rank == 0;
     pass_some(0, 1);
-    struct rlimit old = lower_limit(RLIMIT_AS, process_virtual_bytes() + 64 * MIB);
+    /* malloc may take 64 MiB for a new arena meanwhile, and UCX's hooks still need a little. */
+    struct rlimit old = lower_limit(RLIMIT_AS, process_virtual_bytes() + 96 * MIB);
     transfer_post(&transfer);
     EQUAL(setrlimit(RLIMIT_AS, &old), 0);
     STATUS(transfer.status, FERRY_ERR_NOMEM);
