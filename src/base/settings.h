@@ -21,7 +21,7 @@ typedef enum {
 
 typedef enum {
     FY_IPC_ON,
-    FY_IPC_STAND_IN,  /* as if no buffer of the user's could be exported */
+    FY_IPC_BOUNCE,    /* as if no buffer of the user's could be exported */
     FY_IPC_PULL_ONLY, /* as if senders could not map their receivers' memory */
     FY_IPC_NO_MAP,    /* as if every attempt to map a peer's memory failed */
     FY_IPC_OFF        /* as if the GPUs had no peer access */

@@ -1,7 +1,7 @@
 /* Who sends what to whom.
  *
  * Large data goes straight to the rank that needs it, so no byte crosses more links than it must.
- * Small data is handed on in steps of FY_RADIX ranks. Either way one rank folds all the inputs of
+ * Small data is handed on in steps of FY_RADIX ranks. Either way one rank reduces all the inputs of
  * an element, in rank order, so the algorithm has no bearing on the result. */
 #include "collectives/call.h"
 
@@ -14,15 +14,15 @@ enum {
 typedef struct {
     char *data;
     size_t bytes;
-} piece_t;
+} chunk_t;
 
-static piece_t piece_of(const fy_pieces_t *pieces, int rank)
+static chunk_t chunk_of(const fy_chunks_t *chunks, int rank)
 {
-    if (pieces->sizes)
-        return (piece_t){pieces->data + (pieces->sizes[rank] ? pieces->offsets[rank] : 0),
-                         pieces->sizes[rank]};
-    size_t start = FY_MIN(pieces->step * (size_t)rank, pieces->bytes);
-    return (piece_t){pieces->data + start, FY_MIN(pieces->step, pieces->bytes - start)};
+    if (chunks->sizes)
+        return (chunk_t){chunks->data + (chunks->sizes[rank] ? chunks->offsets[rank] : 0),
+                         chunks->sizes[rank]};
+    size_t start = FY_MIN(chunks->step * (size_t)rank, chunks->bytes);
+    return (chunk_t){chunks->data + start, FY_MIN(chunks->step, chunks->bytes - start)};
 }
 
 static size_t align(size_t bytes)
@@ -31,20 +31,20 @@ static size_t align(size_t bytes)
 }
 
 /* Shares a block out among the ranks. */
-static fy_pieces_t cut(const fy_call_t *call, char *data)
+static fy_chunks_t cut(const fy_call_t *call, char *data)
 {
     size_t size = (size_t)call->size;
-    return (fy_pieces_t){data, call->bytes, align((call->bytes + size - 1) / size), NULL, NULL};
+    return (fy_chunks_t){data, call->bytes, align((call->bytes + size - 1) / size), NULL, NULL};
 }
 
-static void send_piece(fy_call_t *call, piece_t piece, int peer)
+static void send_chunk(fy_call_t *call, chunk_t chunk, int peer)
 {
-    fy_step_send(call, piece.data, piece.bytes, peer);
+    fy_step_send(call, chunk.data, chunk.bytes, peer);
 }
 
-static void recv_piece(fy_call_t *call, piece_t piece, int peer)
+static void recv_chunk(fy_call_t *call, chunk_t chunk, int peer)
 {
-    fy_step_recv(call, piece.data, piece.bytes, peer);
+    fy_step_recv(call, chunk.data, chunk.bytes, peer);
 }
 
 /* ---- Direct steps. Each rank starts at its neighbour, so that none is everybody's first. ---- */
@@ -60,7 +60,7 @@ static bool is_in(const fy_call_t *call, audience_t audience, int rank)
     return audience == TO_ALL || (audience == TO_ROOT) == (rank == call->root);
 }
 
-static void gather_pieces(fy_call_t *call, piece_t mine, const fy_pieces_t *all,
+static void gather_chunks(fy_call_t *call, chunk_t mine, const fy_chunks_t *all,
                           audience_t audience)
 {
     bool gathers = is_in(call, audience, call->rank);
@@ -68,44 +68,44 @@ static void gather_pieces(fy_call_t *call, piece_t mine, const fy_pieces_t *all,
         int to = fy_rank_after(call, -i);
         int from = fy_rank_after(call, i);
         if (is_in(call, audience, to))
-            send_piece(call, mine, to);
+            send_chunk(call, mine, to);
         if (gathers)
-            recv_piece(call, piece_of(all, from), from);
+            recv_chunk(call, chunk_of(all, from), from);
     }
     if (gathers)
-        fy_local_copy(call, piece_of(all, call->rank).data, mine.data, mine.bytes);
+        fy_local_copy(call, chunk_of(all, call->rank).data, mine.data, mine.bytes);
     fy_step_run(call);
 }
 
-static void scatter_pieces(fy_call_t *call, const fy_pieces_t *all, piece_t mine)
+static void scatter_chunks(fy_call_t *call, const fy_chunks_t *all, chunk_t mine)
 {
     if (call->rank == call->root) {
         for (int i = 1; i < call->size; i++)
-            send_piece(call, piece_of(all, fy_rank_after(call, i)), fy_rank_after(call, i));
-        fy_local_copy(call, mine.data, piece_of(all, call->rank).data, mine.bytes);
+            send_chunk(call, chunk_of(all, fy_rank_after(call, i)), fy_rank_after(call, i));
+        fy_local_copy(call, mine.data, chunk_of(all, call->rank).data, mine.bytes);
     } else {
-        recv_piece(call, mine, call->root);
+        recv_chunk(call, mine, call->root);
     }
     fy_step_run(call);
 }
 
-/* Folds everybody's piece for this rank into `to`, or into the scratch if that is NULL. */
-static piece_t fold_pieces(fy_call_t *call, const fy_pieces_t *all, char *to)
+/* Reduces everybody's chunk for this rank into `to`, or into the scratch if that is NULL. */
+static chunk_t reduce_chunks(fy_call_t *call, const fy_chunks_t *all, char *to)
 {
-    piece_t own = piece_of(all, call->rank);
+    chunk_t own = chunk_of(all, call->rank);
     size_t stride = align(own.bytes);
     size_t others = (size_t)call->size - 1;
     char *slots = fy_local_scratch(call, others + !to, stride);
     if (!slots)
         return own;
     for (int i = 1; i < call->size; i++) {
-        send_piece(call, piece_of(all, fy_rank_after(call, -i)), fy_rank_after(call, -i));
+        send_chunk(call, chunk_of(all, fy_rank_after(call, -i)), fy_rank_after(call, -i));
         fy_step_recv(call, slots + (size_t)(i - 1) * stride, own.bytes, fy_rank_after(call, i));
     }
     fy_step_run(call);
     to = to ? to : slots + others * stride;
-    fy_local_fold(call, to, own.data, slots, stride, own.bytes);
-    return (piece_t){to, own.bytes};
+    fy_local_reduce(call, to, own.data, slots, stride, own.bytes);
+    return (chunk_t){to, own.bytes};
 }
 
 /* ---- Logarithmic steps ---- */
@@ -155,14 +155,14 @@ static void broadcast_small(fy_call_t *call)
 
 static void broadcast_large(fy_call_t *call)
 {
-    fy_pieces_t all = cut(call, call->recv.data);
-    scatter_pieces(call, &all, piece_of(&all, call->rank));
-    gather_pieces(call, piece_of(&all, call->rank), &all, TO_OTHERS);
+    fy_chunks_t all = cut(call, call->recv.data);
+    scatter_chunks(call, &all, chunk_of(&all, call->rank));
+    gather_chunks(call, chunk_of(&all, call->rank), &all, TO_OTHERS);
 }
 
 static void gather_large(fy_call_t *call)
 {
-    gather_pieces(call, (piece_t){call->send.data, call->bytes}, &call->recv,
+    gather_chunks(call, (chunk_t){call->send.data, call->bytes}, &call->recv,
                   call->rooted ? TO_ROOT : TO_ALL);
 }
 
@@ -176,7 +176,7 @@ static void pick_small(fy_call_t *call)
     const char *others = collect(call, stride);
     if (!others || !call->recv.bytes)
         return;
-    char *mine = piece_of(&call->recv, call->rank).data;
+    char *mine = chunk_of(&call->recv, call->rank).data;
     fy_local_copy(call, mine, call->send.data + at, bytes);
     fy_local_pick(call, mine + bytes, others + at, bytes, later, stride);
     fy_local_pick(call, call->recv.data, others + (size_t)later * stride + at, bytes, call->rank,
@@ -196,33 +196,33 @@ static void scatter_small(fy_call_t *call)
 
 static void scatter_large(fy_call_t *call)
 {
-    scatter_pieces(call, &call->send, (piece_t){call->recv.data, call->bytes});
+    scatter_chunks(call, &call->send, (chunk_t){call->recv.data, call->bytes});
 }
 
 static void all_to_all_large(fy_call_t *call)
 {
-    fy_pieces_t send = call->send;
-    if (fy_pieces_overlap(&send, &call->recv)) {
+    fy_chunks_t send = call->send;
+    if (fy_chunks_overlap(&send, &call->recv)) {
         send.data = fy_local_scratch(call, 1, send.bytes);
         if (!send.data)
             return;
         fy_local_copy(call, send.data, call->send.data, send.bytes);
     }
     for (int i = 1; i < call->size; i++) {
-        send_piece(call, piece_of(&send, fy_rank_after(call, -i)), fy_rank_after(call, -i));
-        recv_piece(call, piece_of(&call->recv, fy_rank_after(call, i)), fy_rank_after(call, i));
+        send_chunk(call, chunk_of(&send, fy_rank_after(call, -i)), fy_rank_after(call, -i));
+        recv_chunk(call, chunk_of(&call->recv, fy_rank_after(call, i)), fy_rank_after(call, i));
     }
-    piece_t own = piece_of(&send, call->rank);
-    fy_local_copy(call, piece_of(&call->recv, call->rank).data, own.data, own.bytes);
+    chunk_t own = chunk_of(&send, call->rank);
+    fy_local_copy(call, chunk_of(&call->recv, call->rank).data, own.data, own.bytes);
     fy_step_run(call);
 }
 
-/* The roll call cannot compare these sizes. So empty pieces are sent too, and a second one tells
- * every rank whether all have fitted. */
+/* The signature check cannot compare these sizes. So empty chunks are sent too, and a second one
+ * tells every rank whether all have fitted. */
 static void all_to_all_uneven(fy_call_t *call)
 {
     all_to_all_large(call);
-    fy_roll_call(call);
+    fy_signature_check(call);
     fy_step_run(call);
 }
 
@@ -232,22 +232,22 @@ static void reduce_small(fy_call_t *call)
     size_t at = stride > call->bytes ? (size_t)call->rank * call->bytes : 0;
     const char *others = collect(call, stride);
     if (others)
-        fy_local_fold(call, call->recv.data, call->send.data + at, others + at, stride,
-                      call->recv.bytes);
+        fy_local_reduce(call, call->recv.data, call->send.data + at, others + at, stride,
+                        call->recv.bytes);
 }
 
 static void reduce_large(fy_call_t *call)
 {
-    fy_pieces_t send = cut(call, call->send.data);
-    fy_pieces_t recv = cut(call, call->recv.data);
-    piece_t mine =
-        fold_pieces(call, &send, call->recv.bytes ? piece_of(&recv, call->rank).data : NULL);
-    gather_pieces(call, mine, &recv, call->rooted ? TO_ROOT : TO_ALL);
+    fy_chunks_t send = cut(call, call->send.data);
+    fy_chunks_t recv = cut(call, call->recv.data);
+    chunk_t mine =
+        reduce_chunks(call, &send, call->recv.bytes ? chunk_of(&recv, call->rank).data : NULL);
+    gather_chunks(call, mine, &recv, call->rooted ? TO_ROOT : TO_ALL);
 }
 
 static void reduce_scatter_large(fy_call_t *call)
 {
-    fold_pieces(call, &call->send, call->recv.data);
+    reduce_chunks(call, &call->send, call->recv.data);
 }
 
 static bool is_small(const fy_call_t *call)

@@ -1,6 +1,5 @@
 /* The public collectives: their checks, and what happens before and after an algorithm. */
 #include "collectives/call.h"
-#include "comm/comm.h"
 
 #include <stdlib.h>
 
@@ -32,7 +31,7 @@ static const struct {
 /* ---- Checks ---- */
 
 static ferry_status_t measure(const fy_call_t *call, unsigned shape, const char *name,
-                              fy_pieces_t *buffer)
+                              fy_chunks_t *buffer)
 {
     static char nothing;
     size_t blocks = shape & EACH ? (size_t)call->size : shape & ONE;
@@ -54,8 +53,8 @@ static ferry_status_t measure(const fy_call_t *call, unsigned shape, const char 
 
 static bool is_in_place(const fy_call_t *call)
 {
-    const fy_pieces_t *send = &call->send;
-    const fy_pieces_t *recv = &call->recv;
+    const fy_chunks_t *send = &call->send;
+    const fy_chunks_t *recv = &call->recv;
     size_t mine = (size_t)call->rank * call->bytes;
     if (send->sizes || send->bytes == recv->bytes)
         return send->data == recv->data;
@@ -75,7 +74,7 @@ static ferry_status_t check(fy_call_t *call)
                          &call->recv);
     if (status == FERRY_OK)
         status = fy_local_locate(call);
-    if (status == FERRY_OK && fy_pieces_overlap(&call->send, &call->recv) && !is_in_place(call))
+    if (status == FERRY_OK && fy_chunks_overlap(&call->send, &call->recv) && !is_in_place(call))
         return fy_fail(FERRY_ERR_INVALID, "send and recv overlap, but are not in place");
     return status;
 }
@@ -85,20 +84,14 @@ static ferry_status_t check(fy_call_t *call)
 /* The other ranks would wait for this one, so a failure is the whole communicator's. */
 static void spread_failure(fy_call_t *call)
 {
-    ferry_comm_t *comm = call->comm;
     fy_set_error("%s failed: %s", collectives[call->collective].name, ferry_last_error());
-    fy_lock(comm->engine);
-    fy_comm_fail(comm, call->status, "%s", ferry_last_error());
-    comm->status_seen = true;
-    fy_progress_settle(comm->engine);
-    fy_progress_hand_over(comm->engine);
-    fy_unlock(comm->engine);
+    fy_batch_fail(call->comm, call->status);
 }
 
 static void perform(fy_call_t *call)
 {
     fy_local_open(call);
-    fy_roll_call(call);
+    fy_signature_check(call);
     fy_algorithm_run(call);
     if (call->status != FERRY_OK)
         spread_failure(call);
@@ -201,7 +194,7 @@ ferry_status_t ferry_all_to_all(ferry_comm_t *comm, const void *send, void *recv
 }
 
 /* `packed` has room for the offsets that the caller may have left out. */
-static ferry_status_t lay_out(fy_pieces_t *buffer, const char *name, const size_t *sizes,
+static ferry_status_t lay_out(fy_chunks_t *buffer, const char *name, const size_t *sizes,
                               const size_t *offsets, size_t *packed, int ranks)
 {
     if (!sizes)

@@ -4,7 +4,7 @@
 #ifndef FERRY_COLLECTIVES_CALL_H
 #define FERRY_COLLECTIVES_CALL_H
 
-#include "comm/plan.h"
+#include "comm/engine/batch.h"
 
 #include <ferry/collectives.h>
 
@@ -26,15 +26,15 @@ typedef enum {
     FY_COLLECTIVES
 } fy_collective_t;
 
-/* A buffer with a piece for each rank. Without `sizes` they are `step` bytes each, or what is left
+/* A buffer with a chunk for each rank. Without `sizes` they are `step` bytes each, or what is left
  * of `bytes`. */
 typedef struct {
     char *data;
     size_t bytes, step;
     const size_t *sizes, *offsets;
-} fy_pieces_t;
+} fy_chunks_t;
 
-static inline bool fy_pieces_overlap(const fy_pieces_t *a, const fy_pieces_t *b)
+static inline bool fy_chunks_overlap(const fy_chunks_t *a, const fy_chunks_t *b)
 {
     uintptr_t from_a = (uintptr_t)b->data - (uintptr_t)a->data;
     return a->bytes && b->bytes && (from_a < a->bytes || -from_a < b->bytes);
@@ -45,7 +45,7 @@ typedef struct {
     fy_collective_t collective;
     ferry_comm_t *comm;
     ferry_stream_t stream;
-    fy_pieces_t send, recv; /* `bytes` is zero for a buffer that this rank does not use */
+    fy_chunks_t send, recv; /* `bytes` is zero for a buffer that this rank does not use */
     size_t bytes;           /* of one rank's block */
     ferry_type_t type;
     ferry_reduction_t reduction;
@@ -54,7 +54,7 @@ typedef struct {
     ferry_status_t status;
     int rank, size;
     bool rooted;
-    fy_stream_t local;   /* for copies and folds; without a device this thread does them */
+    fy_stream_t local;   /* for copies and reductions; without a device this thread does them */
     fy_device_t *device; /* of the buffers; NULL for host memory */
     char *scratch;
     fy_plan_t *plans; /* the transfers of the next step */
@@ -78,7 +78,7 @@ void fy_step_run(fy_call_t *call);
 
 /* A barrier that fails on every rank unless all of them make the same call. Its last step is only
  * planned, so that the first of the algorithm can share it. */
-void fy_roll_call(fy_call_t *call);
+void fy_signature_check(fy_call_t *call);
 
 /* ---- local.c ---- */
 
@@ -97,15 +97,15 @@ void fy_local_pick(fy_call_t *call, char *to, const char *from, size_t bytes, in
 void fy_local_copy(fy_call_t *call, char *to, const char *from, size_t bytes);
 
 /* See fy_reduce_desc_t. */
-void fy_local_fold(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
-                   size_t bytes);
+void fy_local_reduce(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
+                     size_t bytes);
 
 /* Gives the scratch back, also after a failure. */
 void fy_local_close(fy_call_t *call);
 
 /* ---- algorithms.c ---- */
 
-/* The choice depends only on what the roll call compares. */
+/* The choice depends only on what the signature check compares. */
 void fy_algorithm_run(fy_call_t *call);
 
 #endif

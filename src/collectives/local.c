@@ -1,6 +1,5 @@
-/* What a collective does between its steps: copies and folds, and the memory for them. */
+/* What a collective does between its steps: copies and reductions, and the memory for them. */
 #include "collectives/call.h"
-#include "comm/comm.h"
 #include "runtime/backends.h"
 
 #include <stdlib.h>
@@ -21,14 +20,14 @@ ferry_status_t fy_local_locate(fy_call_t *call)
     fy_plan_t plans[2];
     fy_plan_init(&plans[0], true, call->send.data, call->send.bytes, call->rank, 0, true);
     fy_plan_init(&plans[1], false, call->recv.data, call->recv.bytes, call->rank, 0, true);
-    ferry_status_t status = fy_plan_locate(plans, 2, call->stream, &call->local);
+    ferry_status_t status = fy_batch_locate(plans, 2, call->stream, &call->local);
     if (status != FERRY_OK)
         return status;
     if (call->local.capture)
         return fy_fail(FERRY_ERR_UNSUPPORTED, "stream is being captured into a CUDA graph, which "
                                               "collectives do not support");
-    fy_device_t *send = plans[0].memory.device;
-    fy_device_t *recv = plans[1].memory.device;
+    fy_device_t *send = plans[0].buffer.memory.device;
+    fy_device_t *recv = plans[1].buffer.memory.device;
     if (call->send.bytes && call->recv.bytes && gpu_or_null(send) != gpu_or_null(recv))
         return fy_fail(FERRY_ERR_INVALID,
                        "send (on %s) and recv (on %s) are not on the same device", place_of(send),
@@ -44,17 +43,16 @@ ferry_status_t fy_local_locate(fy_call_t *call)
     return FERRY_OK;
 }
 
-/* Opening the port loads the kernels. Without a stream of the caller's, the port's own does the
- * work on device memory. */
+/* Without a stream of the caller's, the engine's own does the work on device memory. */
 void fy_local_open(fy_call_t *call)
 {
     fy_device_t *device = call->local.device ? call->local.device : call->device;
-    fy_port_t *port;
+    void *own;
     if (!device)
         return;
-    call->status = fy_port_get(call->comm->engine, device, &port);
+    call->status = fy_batch_stream(call->comm, device, &own);
     if (call->status == FERRY_OK && !call->local.device)
-        call->local = (fy_stream_t){.device = device, .handle = port->stream};
+        call->local = (fy_stream_t){.device = device, .handle = own};
 }
 
 static ferry_stream_t local_stream(const fy_call_t *call)
@@ -116,10 +114,10 @@ void fy_local_copy(fy_call_t *call, char *to, const char *from, size_t bytes)
     fy_local_pick(call, to, from, bytes, 1, 0);
 }
 
-void fy_local_fold(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
-                   size_t bytes)
+void fy_local_reduce(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
+                     size_t bytes)
 {
-    fy_reduce_desc_t fold = {
+    fy_reduce_desc_t desc = {
         .to = to,
         .own = own,
         .others = others,
@@ -131,31 +129,16 @@ void fy_local_fold(fy_call_t *call, char *to, const char *own, const char *other
         .reduction = call->reduction,
     };
     if (call->status == FERRY_OK)
-        call->status = fy_reduce(&call->local, &fold);
+        call->status = fy_reduce(&call->local, &desc);
     settle(call);
-}
-
-static bool is_quiet(void *argument)
-{
-    const ferry_comm_t *comm = argument;
-    return !comm->touching && fy_now() >= comm->quiet_at;
 }
 
 /* UCX or a peer may go on writing for a while after a transfer has failed. Scratch that they
  * might still reach is never given back. */
-static bool falls_quiet(ferry_comm_t *comm)
-{
-    fy_lock(comm->engine);
-    bool quiet = fy_progress_until(comm->engine, is_quiet, comm, fy_now() + FY_SECOND);
-    fy_progress_hand_over(comm->engine);
-    fy_unlock(comm->engine);
-    return quiet;
-}
-
 void fy_local_close(fy_call_t *call)
 {
     ferry_status_t status = FERRY_OK;
-    if (!call->scratch || (call->status != FERRY_OK && !falls_quiet(call->comm)))
+    if (!call->scratch || (call->status != FERRY_OK && !fy_batch_quiesce(call->comm)))
         return;
     if (call->local.device)
         status = ferry_free_async(call->scratch, local_stream(call));

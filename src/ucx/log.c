@@ -44,7 +44,7 @@ static ucs_log_func_rc_t on_ucx_log(const char *file, unsigned line, const char 
         memcpy(first_error, text, sizeof text);
     if (user_reads_log)
         return UCS_LOG_FUNC_RC_CONTINUE;
-    fy_log(FERRY_LOG_INFO, "UCX: %s", text);
+    fy_log_later(FERRY_LOG_INFO, "UCX: %s", text);
     return UCS_LOG_FUNC_RC_STOP;
 }
 

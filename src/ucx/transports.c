@@ -70,8 +70,9 @@ bool fy_context_relies_on_tcp(ucp_context_h context, bool remote_peers)
             has[medium] = true;
     }
     if (!has[FY_MEDIUM_TCP] && !has[FY_MEDIUM_SHARED_MEMORY] && !has[FY_MEDIUM_OTHER])
-        fy_warn_once("UCX %s lists no transport that Ferry knows, so no threads for TCP start",
-                     ucp_get_version_string());
+        fy_warn_once_later(
+            "UCX %s lists no transport that Ferry knows, so no threads for TCP start",
+            ucp_get_version_string());
     return has[FY_MEDIUM_TCP] && !has[FY_MEDIUM_OTHER] &&
            (remote_peers || !has[FY_MEDIUM_SHARED_MEMORY]);
 }
@@ -152,8 +153,9 @@ fy_medium_t fy_endpoint_medium(const fy_endpoint_t *endpoint)
     fy_medium_t medium = FY_MEDIUM_OTHER;
     if (!endpoint->handle || !strncmp(names, "self", 4) || find_medium(names, &medium))
         return medium;
-    fy_warn_once("UCX %s connects over a transport that Ferry does not know (%s), so long messages "
-                 "go eagerly, as over TCP",
-                 ucp_get_version_string(), names[0] ? names : "its report names none");
+    fy_warn_once_later(
+        "UCX %s connects over a transport that Ferry does not know (%s), so long messages "
+        "go eagerly, as over TCP",
+        ucp_get_version_string(), names[0] ? names : "its report names none");
     return FY_MEDIUM_TCP;
 }

@@ -28,7 +28,9 @@ function(ferry_fuzzer name runs longest)
   set_tests_properties(fuzz.${name} PROPERTIES LABELS fuzz TIMEOUT 300)
 endfunction()
 
-ferry_fuzzer(envelope 1000000 64 ${src}/comm/frame.c)
+ferry_fuzzer(envelope 1000000 64
+  ${src}/comm/transport/frame.c ${src}/comm/route/routes.c ${src}/comm/route/ipc.c)
+target_link_libraries(fuzz-envelope PRIVATE ferry_static)
 ferry_fuzzer(settings 30000 512)
 
 ferry_fuzzer(bootstrap 60000 512)

@@ -2,21 +2,24 @@
  * be safe for the code behind it to index and add with. */
 #include "fuzz.h"
 
-#include "comm/frame.h"
+#include "comm/route/ipc_frame.h"
+#include "comm/route/routes.h"
 
 static void check_accepted(const fy_frame_t *frame, size_t payload_bytes, int ranks)
 {
     REQUIRE(frame->type < FY_FRAME_TYPES && frame->route <= FERRY_ROUTE_DIRECT);
     REQUIRE(frame->from < (uint32_t)ranks && frame->bytes <= PTRDIFF_MAX);
-    if (frame->type == FY_EAGER || frame->type == FY_PORTER)
+    if (frame->type == FY_FRAME_EAGER || frame->type == FY_FRAME_LANE_OFFER)
         REQUIRE(frame->bytes == payload_bytes && payload_bytes <= FY_EAGER_MAX);
-    if (frame->type == FY_EAGER || frame->type == FY_ENVELOPE)
-        REQUIRE(frame->tag != FERRY_ANY_TAG);
-    if (frame->type == FY_PIECE)
+    if (frame->type == FY_FRAME_EAGER || frame->type == FY_FRAME_ENVELOPE)
+        REQUIRE(frame->tag != FERRY_ANY_TAG && frame->route != FERRY_ROUTE_AUTO);
+    if (frame->type == FY_FRAME_FRAGMENT)
         REQUIRE(frame->offset + payload_bytes >= frame->offset);
-    if (frame->type == FY_OFFER || (frame->type == FY_ENVELOPE && frame->route == FERRY_ROUTE_IPC))
-        REQUIRE(payload_bytes == sizeof(fy_place_t));
-    if (frame->type == FY_EXPORT)
+    if (frame->type == FY_FRAME_ENVELOPE && frame->route == FERRY_ROUTE_IPC)
+        REQUIRE(payload_bytes == 2 * sizeof(fy_ipc_address_t));
+    if (frame->type == FY_FRAME_TO_SENDER && frame->subtype == FY_IPC_OFFER)
+        REQUIRE(payload_bytes == sizeof(fy_ipc_address_t));
+    if (frame->type == FY_FRAME_TO_ROUTE && frame->subtype == FY_IPC_EXPORT)
         REQUIRE(payload_bytes == sizeof(fy_export_t));
 }
 
@@ -31,7 +34,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     /* The header is misaligned, and ends where the input does, so an overread is caught. */
     fy_frame_t frame;
-    if (fy_frame_parse(data + start, size - start, payload_bytes, ranks, &frame)) {
+    if (fy_frame_parse(data + start, size - start, payload_bytes, ranks, &frame) &&
+        fy_route_frame_is_well_formed(&frame, payload_bytes)) {
         REQUIRE(memcmp(&frame, data + start, size - start) == 0);
         check_accepted(&frame, payload_bytes, ranks);
     }

@@ -14,7 +14,7 @@ enum {
 static void split_lines(char *text, char *entries[ENTRIES_MAX])
 {
     int count = 0;
-    while (text && count < ENTRIES_MAX - 1) {
+    while (text && *text && count < ENTRIES_MAX - 1) {
         char *line = strsep(&text, "\n");
         entries[count++] = line + strspn(line, " ");
     }

@@ -1,5 +1,5 @@
 # Tests that need the library's insides.
-add_executable(ferry-test-ring ring.c ${PROJECT_SOURCE_DIR}/src/comm/ring.c)
+add_executable(ferry-test-ring ring.c ${PROJECT_SOURCE_DIR}/src/comm/transport/ring.c)
 target_link_libraries(ferry-test-ring PRIVATE ferry_base)
 add_test(NAME unit.ring COMMAND ferry-test-ring)
 set_tests_properties(unit.ring PROPERTIES LABELS sanitize TIMEOUT 120)
@@ -23,7 +23,7 @@ function(graph_suite name)
   suite(gpu.graphs_${name} PROGRAM ferry-test-graphs ENV ${ARGN} CASES graphs)
 endfunction()
 graph_suite(ipc FERRY_ROUTE=ipc)
-graph_suite(stand_in FERRY_IPC=stand-in FERRY_CPU_QUEUE=16 CUDA_DEVICE_MAX_CONNECTIONS=1)
+graph_suite(bounce FERRY_IPC=stand-in FERRY_CPU_QUEUE=16 CUDA_DEVICE_MAX_CONNECTIONS=1)
 graph_suite(staged FERRY_ROUTE=staged UCX_TLS=tcp)
 
 inside_test(ferry-test-pools pools.c WRAP fy_memory_alloc fy_memory_alloc_for fy_memory_free)
@@ -34,13 +34,33 @@ inside_test(ferry-test-launches launches.c)
 suite(cpu.launches PROGRAM ferry-test-launches LABELS sanitize CASES launches)
 suite(gpu.launches PROGRAM ferry-test-launches CASES launches)
 
-inside_test(ferry-test-porters porters.c WRAP fy_endpoint_open fy_endpoint_send)
-suite(cpu.porters PROGRAM ferry-test-porters LABELS sanitize CASES porters)
-suite(cpu.long_porters PROGRAM ferry-test-porters FULL CASES porters)
-suite(gpu.porters PROGRAM ferry-test-porters CASES porters)
+inside_test(ferry-test-lanes lanes.c WRAP fy_endpoint_open fy_endpoint_send)
+suite(cpu.lanes PROGRAM ferry-test-lanes LABELS sanitize CASES lanes)
+suite(cpu.long_lanes PROGRAM ferry-test-lanes FULL CASES lanes)
+suite(gpu.lanes PROGRAM ferry-test-lanes CASES lanes)
 
 inside_test(ferry-test-transports transports.c
   WRAP ucp_ep_query ucp_ep_print_info ucp_context_print_info)
 target_link_libraries(ferry-test-transports PRIVATE PkgConfig::UCX)
 set_target_properties(ferry-test-transports PROPERTIES C_EXTENSIONS ON) # some UCX headers use `asm`
 suite(cpu.transports PROGRAM ferry-test-transports LABELS sanitize CASES transports)
+
+# Whatever case this program runs, the ordinary ones too, is also checked against the locking rule.
+inside_test(ferry-test-engine exit.c fabric.c fallback.c lock_check.c staging.c stalls.c
+  WRAP fy_core_init fy_device_init fy_copy_desc_run fy_log fy_memory_classify fy_stream_resolve
+       pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock pthread_mutex_destroy
+       fy_progress_stop_unlocked fy_endpoint_medium fy_worker_fetch fy_link_send)
+target_link_libraries(ferry-test-engine PRIVATE test_cases)
+set(own_cases exit fallback lock_check staging stalls)
+set(each_path layouts.any_layout* claims matrix.a_few matrix.every_pair_of_memory lengths.a_misfit
+              progress.one_sides*device memory.a_new_allocation teardown.abort deadlines.buffers)
+suite(cpu.engine PROGRAM ferry-test-engine LABELS sanitize CASES ${own_cases})
+suite(cpu.lock_rule PROGRAM ferry-test-engine ENV FERRY_LOG=info CASES ${each_path}
+  batches split waiting teardown.destroy faults.a_killed*streaming model*/3)
+suite(gpu.engine PROGRAM ferry-test-engine CASES ${own_cases} ${each_path})
+
+set(fabric TEST_FABRIC=on UCX_TLS=tcp FERRY_ROUTE=staged)
+suite(cpu.fabric PROGRAM ferry-test-engine ENV ${fabric}
+  CASES fabric matrix.a_few lengths*device_to_device lengths.a_misfit ordering
+        faults.a_killed faults.a_stopped*streaming teardown.destroy teardown.abort model*/3)
+suite(gpu.fabric PROGRAM ferry-test-engine ENV ${fabric} CASES fabric matrix.a_few)

@@ -255,6 +255,57 @@ TEST(destroying_a_graph_frees_its_staging, .ranks = {1}, .flags = TEST_NO_COMM)
     OK(status);
 }
 
+static void send_column(buffer_t matrix)
+{
+    ferry_op_t op = {.struct_size = sizeof op,
+                     .kind = FERRY_OP_SEND,
+                     .buffer = matrix.data,
+                     .bytes = 8,
+                     .rows = matrix.bytes / 64,
+                     .row_pitch = 64,
+                     .tag = TAG};
+    OK(ferry_post(job.comm, &op, 1, job.stream, NULL));
+}
+
+static void count_freed(void *bytes, ferry_memory_change_t change,
+                        const ferry_memory_info_t *memory)
+{
+    if (memory->kind == FERRY_MEMORY_DEVICE && change == FERRY_MEMORY_FREED)
+        *(_Atomic size_t *)bytes += memory->bytes;
+}
+
+/* The first send leaves its layout in the cache, from where the captured one takes it. */
+TEST(a_graph_keeps_a_cached_layout_beyond_its_communicator, .ranks = {1},
+     .flags = TEST_NO_COMM | TEST_FRESH)
+{
+    static _Atomic size_t freed;
+    ferry_config_t config = test_config();
+    config.route = FERRY_ROUTE_STAGED;
+    OK(ferry_comm_create(&config, &job.comm));
+    buffer_t matrix = buffer_new(MEMORY_DEVICE, 64 * KIB);
+    buffer_t column = buffer_new(MEMORY_HOST, 8 * KIB);
+    send_column(matrix);
+    OK(ferry_recv(job.comm, column.data, column.bytes, 0, TAG, NO_STREAM, NULL));
+    OK(ferry_flush(job.comm));
+    record_begin();
+    send_column(matrix);
+    OK(ferry_enqueue_flush(job.comm, job.stream));
+    recording_t *graph = record_end();
+
+    ferry_set_memory_callback(count_freed, &freed);
+    OK(test_comm_destroy());
+    EQUAL(freed, 0);
+    replay(graph);
+    settle();
+    recording_destroy(graph);
+    for (int64_t end = test_now_ms() + job.patience_ms; !freed; test_sleep_ms(10)) {
+        AT_MOST(test_now_ms(), end);
+        OK(ferry_comm_create(&config, &job.comm));
+        OK(ferry_register(job.comm, matrix.data, matrix.bytes, &job.rank, 1));
+        OK(test_comm_destroy());
+    }
+}
+
 /* With the stream held, the flags of all the posts rise together. */
 TEST(calls_beside_a_graph_start_in_their_order, .ranks = {1})
 {

@@ -1,5 +1,5 @@
 /* What a send puts on its stream, and what it keeps off it. */
-#include "comm/siding.h"
+#include "comm/memory/side_stream.h"
 #include "pass.h"
 #include "runtime/backends.h"
 
@@ -120,12 +120,12 @@ TEST(the_single_park_ends_when_the_receiver_dies, .ranks = {2}, .flags = TEST_NO
     test_comm_destroy();
 }
 
-/* The streams are held until all have posted, so the last finds every siding in use. */
+/* The streams are held until all have posted, so the last finds every side stream in use. */
 TEST(a_long_send_is_staged_beside_its_stream, .ranks = {2},
      .flags = TEST_NO_COMM | TEST_FRESH | TEST_CUDA, .env = "FERRY_ROUTE=staged")
 {
     enum {
-        STREAMS = FY_SIDINGS + 1
+        STREAMS = FY_SIDE_STREAMS + 1
     };
     buffer_t buffers = buffer_array(MEMORY_DEVICE, 6 * MIB + 1, STREAMS);
     ferry_stream_t streams[STREAMS];
@@ -143,7 +143,7 @@ TEST(a_long_send_is_staged_beside_its_stream, .ranks = {2},
             posting_on = stream.handle;
             copied_in_line = 0;
             OK(ferry_isend(job.comm, buffer.data, buffer.bytes, 1, i, stream, &requests[i]));
-            EQUAL(copied_in_line, i < FY_SIDINGS ? 256 * KIB : buffer.bytes);
+            EQUAL(copied_in_line, i < FY_SIDE_STREAMS ? 256 * KIB : buffer.bytes);
         }
         for (int i = 0; i < STREAMS; i++)
             stream_release(holds[i]);

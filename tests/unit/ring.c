@@ -1,5 +1,5 @@
 /* One thread writes records of every awkward length through many laps, and another reads them. */
-#include "comm/ring.h"
+#include "comm/transport/ring.h"
 
 #include <pthread.h>
 #include <sched.h>

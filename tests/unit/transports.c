@@ -1,5 +1,6 @@
 /* How the transports are told apart: those that UCX really chooses, and those of a UCX that this
  * file imitates, whose names and reports may be strange. */
+#include "base/log.h"
 #include "harness.h"
 #include "ucx/worker.h"
 
@@ -97,6 +98,7 @@ TEST(the_query_and_the_report_agree, ALONE, .variants = media)
     CONTAINS(printed, "%s", queried);
     CHECK(fy_worker_relies_on_tcp(workers[0], true));
     EQUAL(fy_worker_relies_on_tcp(workers[0], false), job.variant);
+    fy_log_flush();
     CHECK(!warnings[0]);
     destroy_workers();
 }
@@ -110,6 +112,7 @@ TEST(a_fabric_is_known_by_its_name, ALONE)
                      "#  resource 1  :  md 1  dev 1  flags -- rc_mlx5/mlx5_0:1\n";
     EQUAL(fy_endpoint_medium(&endpoint), FY_MEDIUM_OTHER);
     CHECK(!fy_worker_relies_on_tcp(workers[0], true));
+    fy_log_flush();
     CHECK(!warnings[0]);
     destroy_workers();
 }
@@ -123,8 +126,10 @@ TEST(an_unknown_transport_is_not_taken_for_a_fabric, ALONE, .variants = surprise
     endpoint_report = job.variant ? "lanes: tcp on lo\n" : "#  lane[0]:  1:novel/n0.0 md[1]\n";
     context_report = job.variant ? "resources: tcp on lo\n" : "#  resource 0 : -- novel/n0\n";
     EQUAL(fy_endpoint_medium(&endpoint), FY_MEDIUM_TCP);
+    fy_log_flush();
     CONTAINS(warnings, "does not know (%s)", job.variant ? "its report names none" : "novel");
     CHECK(!fy_worker_relies_on_tcp(workers[0], true));
+    fy_log_flush();
     CONTAINS(warnings, "lists no transport");
     destroy_workers();
 }

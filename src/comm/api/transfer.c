@@ -1,0 +1,167 @@
+/* The public calls that start transfers. */
+#include "comm/api/check.h"
+#include "comm/engine/post.h"
+#include "comm/memory/shape.h"
+#include "comm/request/claim.h"
+#include "runtime/backends.h"
+
+#include <stdlib.h>
+
+enum {
+    LARGEST_OP = 4096
+};
+
+typedef struct {
+    const char *name;
+    bool sends, exact;
+    fy_form_t form;
+    ferry_request_t *request;
+    ferry_message_t *got;
+} call_t;
+
+static ferry_status_t transfer(ferry_comm_t *comm, const void *buffer, size_t bytes, int peer,
+                               int64_t tag, ferry_stream_t stream, const call_t *call)
+{
+    fy_plan_t plan;
+    ferry_request_t request;
+    ferry_status_t status = fy_check_address(comm, peer, tag, !call->sends);
+    if (status != FERRY_OK)
+        return status;
+    if (call->got)
+        *call->got = (ferry_message_t){.peer = peer, .tag = tag};
+    fy_plan_init(&plan, call->sends, buffer, bytes, peer, tag, call->exact);
+    fy_trace_push(call->name);
+    status = fy_post_unlocked(comm, &plan, 1, stream, call->form, call->request ? &request : NULL,
+                              call->got);
+    fy_trace_pop();
+    if (call->got)
+        call->got->status = status;
+    if (call->request && status == FERRY_OK)
+        *call->request = request;
+    return status;
+}
+
+ferry_status_t ferry_send(ferry_comm_t *comm, const void *buffer, size_t bytes, int peer,
+                          int64_t tag, ferry_stream_t stream)
+{
+    call_t call = {__func__, .sends = true, .form = FY_POST_HOST_WAITS};
+    return transfer(comm, buffer, bytes, peer, tag, stream, &call);
+}
+
+ferry_status_t ferry_recv(ferry_comm_t *comm, void *buffer, size_t capacity, int peer, int64_t tag,
+                          ferry_stream_t stream, ferry_message_t *got)
+{
+    call_t call = {__func__, .form = FY_POST_HOST_WAITS, .got = got};
+    return transfer(comm, buffer, capacity, peer, tag, stream, &call);
+}
+
+ferry_status_t ferry_enqueue_send(ferry_comm_t *comm, const void *buffer, size_t bytes, int peer,
+                                  int64_t tag, ferry_stream_t stream)
+{
+    call_t call = {__func__, .sends = true, .form = FY_POST_STREAM_WAITS};
+    return transfer(comm, buffer, bytes, peer, tag, stream, &call);
+}
+
+ferry_status_t ferry_enqueue_recv(ferry_comm_t *comm, void *buffer, size_t bytes, int peer,
+                                  int64_t tag, ferry_stream_t stream)
+{
+    call_t call = {__func__, .exact = true, .form = FY_POST_STREAM_WAITS};
+    return transfer(comm, buffer, bytes, peer, tag, stream, &call);
+}
+
+ferry_status_t ferry_isend(ferry_comm_t *comm, const void *buffer, size_t bytes, int peer,
+                           int64_t tag, ferry_stream_t stream, ferry_request_t *request)
+{
+    call_t call = {__func__, .sends = true, .form = FY_POST_ONLY, .request = request};
+    return transfer(comm, buffer, bytes, peer, tag, stream, &call);
+}
+
+ferry_status_t ferry_irecv(ferry_comm_t *comm, void *buffer, size_t capacity, int peer, int64_t tag,
+                           ferry_stream_t stream, ferry_request_t *request)
+{
+    call_t call = {__func__, .exact = !request, .form = FY_POST_ONLY, .request = request};
+    return transfer(comm, buffer, capacity, peer, tag, stream, &call);
+}
+
+_Static_assert(sizeof(ferry_op_t) == offsetof(ferry_op_t, claim) + sizeof(ferry_claim_t),
+               "programs that were built before a field was added pass the size up to `claim`");
+
+/* Gives the plan the peer and the tag of the claimed message. */
+static ferry_status_t read_claim(ferry_comm_t *comm, ferry_claim_t claim, fy_plan_t *plan)
+{
+    if (plan->sends)
+        return fy_fail(FERRY_ERR_INVALID, "claim is set, but kind is FERRY_OP_SEND");
+    fy_op_t *holder;
+    fy_lock(comm->core);
+    ferry_status_t status = fy_claim_find(comm, claim.id, &holder);
+    if (status == FERRY_OK) {
+        plan->claim = claim.id;
+        plan->peer = holder->peer;
+        plan->tag = holder->tag;
+    }
+    fy_unlock(comm->core);
+    return status;
+}
+
+static ferry_status_t read_op(ferry_comm_t *comm, const ferry_op_t *op, size_t stride,
+                              bool has_handle, fy_plan_t *plan)
+{
+    if (op->struct_size != stride)
+        return fy_fail(FERRY_ERR_INVALID, "struct_size differs from that of ops[0]");
+    if (op->kind != FERRY_OP_SEND && op->kind != FERRY_OP_RECV)
+        return fy_fail(FERRY_ERR_INVALID, "kind %d is neither FERRY_OP_SEND nor FERRY_OP_RECV",
+                       (int)op->kind);
+    if (op->flags & ~(uint32_t)FERRY_OP_EXACT)
+        return fy_fail(FERRY_ERR_INVALID, "flags 0x%x are not all known", op->flags);
+    if (op->reserved32)
+        return fy_fail(FERRY_ERR_INVALID, "reserved32 is not zero");
+    if (fy_sets_unknown_field(op, sizeof *op, stride))
+        return fy_fail(FERRY_ERR_UNSUPPORTED,
+                       "it sets a field that this version of Ferry does not have");
+    bool sends = op->kind == FERRY_OP_SEND;
+    fy_plan_init(plan, sends, op->buffer, op->bytes, op->peer, op->tag,
+                 !has_handle || (op->flags & FERRY_OP_EXACT));
+    ferry_status_t status = op->claim.id ? read_claim(comm, op->claim, plan)
+                                         : fy_check_address(comm, op->peer, op->tag, !sends);
+    return status == FERRY_OK ? fy_shape_read(op, &plan->buffer) : status;
+}
+
+static ferry_status_t check_batch(const ferry_comm_t *comm, const ferry_op_t *ops, size_t count)
+{
+    if (!comm)
+        return fy_check_comm(comm);
+    if (count > FERRY_POST_MAX)
+        return fy_fail(FERRY_ERR_INVALID, "count %zu is more than FERRY_POST_MAX (%d)", count,
+                       FERRY_POST_MAX);
+    if (count && !ops)
+        return fy_fail(FERRY_ERR_INVALID, "ops is NULL, with a count of %zu", count);
+    if (count && (ops->struct_size < sizeof *ops || ops->struct_size > LARGEST_OP ||
+                  ops->struct_size % _Alignof(ferry_op_t)))
+        return fy_fail(FERRY_ERR_INVALID, "ops[0].struct_size is %zu, not sizeof(ferry_op_t)",
+                       ops->struct_size);
+    return FERRY_OK;
+}
+
+ferry_status_t ferry_post(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
+                          ferry_stream_t stream, ferry_request_t *requests)
+{
+    ferry_status_t status = check_batch(comm, ops, count);
+    if (status != FERRY_OK || !count)
+        return status;
+    fy_plan_t *plans = malloc(count * sizeof *plans);
+    if (!plans)
+        return fy_fail_memory("a batch");
+    for (size_t i = 0; status == FERRY_OK && i < count; i++) {
+        const void *op = (const char *)ops + i * ops->struct_size;
+        status = read_op(comm, op, ops->struct_size, requests, &plans[i]);
+        if (status != FERRY_OK)
+            fy_set_error("ops[%zu]: %s", i, ferry_last_error());
+    }
+    if (status == FERRY_OK) {
+        fy_trace_push(__func__);
+        status = fy_post_unlocked(comm, plans, count, stream, FY_POST_ONLY, requests, NULL);
+        fy_trace_pop();
+    }
+    free(plans);
+    return status;
+}

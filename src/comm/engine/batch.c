@@ -1,0 +1,94 @@
+#include "comm/engine/batch.h"
+
+#include "comm/engine/close.h"
+#include "comm/engine/enqueue.h"
+#include "comm/engine/post.h"
+#include "comm/engine/progress.h"
+#include "comm/memory/device_ctx.h"
+#include "comm/request/handle.h"
+#include "comm/request/report.h"
+
+typedef struct {
+    ferry_comm_t *comm;
+    const ferry_request_t *requests;
+    size_t count;
+    const fy_op_t *failed;
+} batch_t;
+
+/* One failure ends the wait, as the other transfers may never match. A size says the most. */
+static bool is_decided(void *argument)
+{
+    batch_t *batch = argument;
+    bool pending = false;
+    for (size_t i = 0; i < batch->count; i++) {
+        const fy_op_t *op = fy_request_op(batch->comm, batch->requests[i]);
+        if (!fy_op_ended(op))
+            pending = true;
+        else if (op->status != FERRY_OK &&
+                 (!batch->failed ||
+                  (op->status == FERRY_ERR_SIZE && batch->failed->status != FERRY_ERR_SIZE)))
+            batch->failed = op;
+    }
+    return batch->failed || !pending;
+}
+
+static ferry_status_t wait_may_unlock(batch_t *batch)
+{
+    for (size_t i = 0; i < batch->count; i++)
+        fy_op_add_wait(fy_request_op(batch->comm, batch->requests[i]),
+                       FY_HOST_WAITS | FY_WITH_DEADLINE | FY_UNTIL_ENDED);
+    fy_progress_until_may_unlock(fy_engine_of(batch->comm), is_decided, batch, FY_NEVER);
+    return batch->failed ? fy_report_error(batch->failed) : FERRY_OK;
+}
+
+ferry_status_t fy_batch_locate(fy_plan_t *plans, size_t count, ferry_stream_t stream,
+                               fy_stream_t *on)
+{
+    return fy_plans_locate_unlocked(plans, count, stream, on);
+}
+
+ferry_status_t fy_batch_run(ferry_comm_t *comm, fy_plan_t *plans, ferry_request_t *requests,
+                            size_t count, ferry_stream_t stream)
+{
+    ferry_status_t status =
+        fy_post_unlocked(comm, plans, count, stream, FY_POST_ONLY, requests, NULL);
+    if (status != FERRY_OK)
+        return status;
+    if (stream.kind != FERRY_STREAM_NONE)
+        status = fy_enqueue_wait_unlocked(comm, requests, count, stream);
+
+    fy_call_enter(comm, "a batch");
+    if (stream.kind == FERRY_STREAM_NONE)
+        status = wait_may_unlock(&(batch_t){.comm = comm, .requests = requests, .count = count});
+    for (size_t i = 0; i < count; i++) {
+        fy_op_t *op = fy_request_op(comm, requests[i]);
+        op->stream.waited_in = FY_EPOCH_PAST;
+        fy_op_detach(op);
+    }
+    return fy_call_leave(comm, status);
+}
+
+ferry_status_t fy_batch_stream(ferry_comm_t *comm, fy_device_t *device, void **stream)
+{
+    fy_device_ctx_t *ctx;
+    ferry_status_t status = fy_device_ctx_get_unlocked(comm->requests->buffers, device, &ctx);
+    if (status == FERRY_OK)
+        *stream = ctx->stream;
+    return status;
+}
+
+void fy_batch_fail(ferry_comm_t *comm, ferry_status_t status)
+{
+    fy_call_enter(comm, "a failure");
+    fy_comm_fail(comm, status, "%s", ferry_last_error());
+    comm->status_seen = true;
+    fy_call_leave(comm, status);
+}
+
+bool fy_batch_quiesce(ferry_comm_t *comm)
+{
+    fy_call_enter(comm, "a failure");
+    bool quiet = fy_comm_quiesce_may_unlock(comm, fy_now() + FY_SECOND);
+    fy_call_leave(comm, FERRY_OK);
+    return quiet;
+}

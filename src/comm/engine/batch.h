@@ -1,0 +1,25 @@
+/* All that the collectives see of the engine: batches of transfers. None of it needs the lock. */
+#ifndef FERRY_COMM_ENGINE_BATCH_H
+#define FERRY_COMM_ENGINE_BATCH_H
+
+#include "comm/request/comm.h"
+
+/* Checks the buffers, finds the device of each, and resolves the stream. */
+ferry_status_t fy_batch_locate(fy_plan_t *plans, size_t count, ferry_stream_t stream,
+                               fy_stream_t *on);
+
+/* Posts the transfers, and has the stream wait for them, or else this thread until all have ended
+ * or one has failed. `requests` is room for `count`. */
+ferry_status_t fy_batch_run(ferry_comm_t *comm, fy_plan_t *plans, ferry_request_t *requests,
+                            size_t count, ferry_stream_t stream);
+
+/* Loads the device's kernels, and gives the engine's own stream on it. */
+ferry_status_t fy_batch_stream(ferry_comm_t *comm, fy_device_t *device, void **stream);
+
+/* Fails the communicator, with the thread's last error, which the program counts as having seen. */
+void fy_batch_fail(ferry_comm_t *comm, ferry_status_t status);
+
+/* After that: whether, within a second, nothing can touch the batches' buffers any more. */
+bool fy_batch_quiesce(ferry_comm_t *comm);
+
+#endif

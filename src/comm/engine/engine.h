@@ -1,0 +1,35 @@
+/* An engine: one of each layer, under one lock, with the threads that move them on.
+ * ferry_comm_create makes one, and the communicators that are split from that one share it. */
+#ifndef FERRY_COMM_ENGINE_ENGINE_H
+#define FERRY_COMM_ENGINE_ENGINE_H
+
+#include "bootstrap/bootstrap.h"
+#include "comm/core/work.h"
+#include "comm/request/comm.h"
+
+typedef struct {
+    fy_core_t core;
+    fy_transport_t transport;
+    fy_buffers_t buffers;
+    fy_requests_t requests;
+    fy_list_t graphs;
+    struct {
+        pthread_t thread;
+        unsigned cores; /* that Ferry's threads may use */
+        bool running, alive, started, stop;
+        bool called; /* a caller has polled since the thread last looked */
+    } progress;
+    unsigned ticks;
+    fy_work_t checkup; /* asks the devices whether they have failed */
+    bool in_checkup;
+    int dump_socket;
+    fy_gathered_t rank_infos;
+    fy_list_t node; /* among the engines of the process */
+} fy_engine_t;
+
+static inline fy_engine_t *fy_engine_of(const ferry_comm_t *comm)
+{
+    return FY_OWNER(comm->core, fy_engine_t, core);
+}
+
+#endif

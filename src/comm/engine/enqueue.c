@@ -1,0 +1,319 @@
+#include "comm/engine/enqueue.h"
+
+#include "comm/engine/graph.h"
+#include "comm/engine/progress.h"
+#include "comm/memory/device_ctx.h"
+#include "comm/request/handle.h"
+#include "comm/request/report.h"
+#include "comm/stream/release.h"
+#include "comm/stream/reuse.h"
+
+#include <stdlib.h>
+
+/* The operations go into stream waits in this order, so that copies share launches and no wait
+ * depends on a copy that the peer's wait depends on in turn. */
+typedef enum {
+    RECEIVES,       /* that need one kernel */
+    LARGE_RECEIVES, /* that need several */
+    SENDS,          /* that may need one; the last such wait takes the rest too */
+    THE_REST
+} group_t;
+
+enum {
+    WAITS_AT_ONCE = 4
+};
+
+typedef struct {
+    ferry_comm_t *comm;
+    fy_stream_t on;
+    fy_graph_t *graph; /* if the stream is being captured */
+    fy_op_t **ops;     /* each with a reference */
+    size_t count, room;
+    size_t placed; /* the operations before this index */
+    uint64_t epoch;
+    size_t opened; /* waits that the stream has yet to be given */
+    fy_wait_params_t waits[WAITS_AT_ONCE];
+} call_t;
+
+static group_t group_of(const fy_op_t *op, unsigned steps)
+{
+    if (!steps)
+        return THE_REST;
+    if (op->plan.sends)
+        return SENDS;
+    return steps == 1 ? RECEIVES : LARGE_RECEIVES;
+}
+
+static void mark_placed(call_t *call, size_t i)
+{
+    fy_op_t *op = call->ops[i];
+    call->ops[i] = call->ops[call->placed];
+    call->ops[call->placed++] = op;
+}
+
+/* Returns false if the wait had no room for all of the group. */
+static bool place_group(call_t *call, fy_wait_t *wait, group_t group, size_t room)
+{
+    for (size_t i = call->placed; i < call->count; i++) {
+        fy_op_t *op = call->ops[i];
+        unsigned steps = fy_wait_steps_for(op, call->on.device);
+        if (fy_op_ended(op)) {
+            mark_placed(call, i);
+        } else if (group_of(op, steps) == group) {
+            if (room-- == 0)
+                return false;
+            fy_wait_add(wait, op, steps);
+            mark_placed(call, i);
+        }
+    }
+    return true;
+}
+
+static void fill(call_t *call, fy_wait_t *wait)
+{
+    place_group(call, wait, RECEIVES, FY_MAILBOX_DESCS);
+    if (!wait->count)
+        place_group(call, wait, LARGE_RECEIVES, 1);
+    if (!wait->count && place_group(call, wait, SENDS, FY_MAILBOX_DESCS))
+        place_group(call, wait, THE_REST, SIZE_MAX);
+}
+
+static ferry_status_t make_wait_may_unlock(call_t *call, fy_wait_t **wait)
+{
+    fy_core_t *core = call->comm->core;
+    size_t capacity = call->count - call->placed;
+    ferry_status_t status = FERRY_OK;
+    fy_slot_t *slot = fy_slot_try(call->on.device, FY_SLOT_MAILBOX);
+    *wait = slot ? fy_wait_on_slot(core, slot, call->on.handle, capacity) : NULL;
+    if (!*wait) {
+        fy_unlock(core);
+        status = fy_wait_create_unlocked(core, &call->on, capacity, wait);
+        fy_lock(core);
+    }
+    if (status != FERRY_OK || !call->graph)
+        return status;
+    status = fy_graph_reserve(call->graph, 1);
+    if (status != FERRY_OK)
+        fy_wait_retire(*wait);
+    return status;
+}
+
+static void add_wait_may_unlock(call_t *call)
+{
+    fy_wait_t *wait = NULL;
+    ferry_status_t status = make_wait_may_unlock(call, &wait);
+    if (status != FERRY_OK) {
+        fy_comm_fail(call->comm, status, "a stream wait could not be enqueued: %s",
+                     ferry_last_error());
+        return;
+    }
+    fill(call, wait);
+    if (wait->count)
+        call->waits[call->opened++] =
+            call->graph ? fy_graph_add_wait(call->graph, wait) : fy_wait_open(wait);
+    else
+        fy_wait_retire(wait);
+}
+
+/* Releases the lock, and gives the stream the waits that have been opened. */
+static ferry_status_t leave_and_enqueue(call_t *call, ferry_status_t status)
+{
+    fy_core_t *core = call->comm->core;
+    core->enqueuing++;
+    fy_core_leave(core);
+    for (size_t i = 0; i < call->opened; i++) {
+        ferry_status_t enqueued = fy_wait_enqueue_unlocked(&call->waits[i], call->comm);
+        status = status == FERRY_OK ? enqueued : status;
+    }
+    call->opened = 0;
+    core->enqueuing--;
+    return status;
+}
+
+static void enqueue_may_unlock(call_t *call)
+{
+    leave_and_enqueue(call, FERRY_OK); /* a failure is the communicator's */
+    fy_lock(call->comm->core);
+}
+
+static bool all_have_ended(void *argument)
+{
+    call_t *call = argument;
+    while (call->placed < call->count && fy_op_ended(call->ops[call->placed]))
+        call->placed++;
+    return call->placed == call->count;
+}
+
+static ferry_status_t wait_on_host_may_unlock(call_t *call)
+{
+    for (size_t i = 0; i < call->count; i++)
+        fy_op_add_wait(call->ops[i], FY_HOST_WAITS | FY_WITH_DEADLINE | FY_UNTIL_ENDED);
+    fy_progress_until_may_unlock(fy_engine_of(call->comm), all_have_ended, call, FY_NEVER);
+    if (call->comm->closing)
+        return fy_fail(FERRY_ERR_ABORTED, "the communicator was destroyed");
+    for (size_t i = 0; i < call->count; i++) {
+        const fy_op_t *op = call->ops[i];
+        if (op->status != FERRY_OK && op->status != FERRY_ERR_CANCELED)
+            return fy_report_error(op);
+    }
+    return FERRY_OK;
+}
+
+/* The last waits are left for `finish`, so that the usual call takes the lock only once. */
+static void wait_on_stream_may_unlock(call_t *call)
+{
+    bool lends = false;
+    while (call->comm->status == FERRY_OK && !all_have_ended(call)) {
+        if (call->opened == WAITS_AT_ONCE)
+            enqueue_may_unlock(call);
+        add_wait_may_unlock(call);
+    }
+    for (size_t i = 0; i < call->count; i++)
+        lends |= fy_block_can_lend(&call->ops[i]->plan.buffer);
+    if (!lends)
+        return;
+    enqueue_may_unlock(call);
+    for (size_t i = 0; i < call->count; i++)
+        fy_block_lend(call->ops[i], &call->on);
+}
+
+static ferry_status_t wait_may_unlock(call_t *call)
+{
+    ferry_comm_t *comm = call->comm;
+    const fy_capture_t *capture = fy_graph_capture(call->graph);
+    for (size_t i = 0; i < call->count; i++) {
+        if (call->ops[i]->capture != capture && call->ops[i]->peer != FERRY_NO_PEER)
+            return fy_fail(FERRY_ERR_INVALID, "a request and its stream wait must be captured into "
+                                              "the same CUDA graph, or neither be captured");
+    }
+    ferry_status_t status = fy_comm_check(comm);
+    if (status != FERRY_OK)
+        return status;
+    for (size_t i = 0; call->on.device && i < call->count; i++)
+        fy_op_add_wait(call->ops[i], FY_STREAM_WAITS | FY_WITH_DEADLINE);
+    fy_core_drain(comm->core);
+    if (fy_host_must_wait(comm->requests, call->on.device))
+        status = wait_on_host_may_unlock(call);
+    else
+        wait_on_stream_may_unlock(call);
+    fy_core_drain(comm->core);
+    return comm->status != FERRY_OK ? fy_comm_check(comm) : status;
+}
+
+static ferry_status_t add(call_t *call, fy_op_t *op)
+{
+    if (call->count == call->room) {
+        size_t room = FY_MAX(2 * call->room, FY_MAILBOX_DESCS);
+        fy_op_t **ops = realloc(call->ops, room * sizeof(fy_op_t *));
+        if (!ops)
+            return fy_fail_memory("a stream wait");
+        call->ops = ops;
+        call->room = room;
+    }
+    fy_op_ref(op);
+    call->ops[call->count++] = op;
+    return FERRY_OK;
+}
+
+/* On success it takes the lock. A default stream needs a context, which a new thread takes from the
+ * GPU that is in use. */
+static ferry_status_t begin(call_t *call, ferry_stream_t stream, const char *name)
+{
+    fy_buffers_t *buffers = call->comm->requests->buffers;
+    fy_device_ctx_t *ctx;
+    ferry_status_t status = fy_stream_resolve(stream, fy_only_gpu_unlocked(buffers), &call->on);
+    if (status == FERRY_OK && call->on.device)
+        status = fy_device_ctx_get_unlocked(buffers, call->on.device, &ctx);
+    if (status == FERRY_OK && call->on.capture)
+        status = fy_graph_get_unlocked(call->comm, &call->on, &call->graph);
+    if (status == FERRY_OK)
+        fy_call_enter(call->comm, name);
+    return status;
+}
+
+/* Releases the lock. */
+static ferry_status_t finish(call_t *call, ferry_status_t status)
+{
+    while (call->count > 0)
+        fy_op_unref(call->ops[--call->count]);
+    status = leave_and_enqueue(call, status);
+    fy_epoch_end_unlocked(&call->comm->core->epochs, call->epoch);
+    call->comm->callers--;
+    free(call->ops);
+    fy_log_flush();
+    fy_trace_pop();
+    return status;
+}
+
+ferry_status_t fy_enqueue_wait_unlocked(ferry_comm_t *comm, const ferry_request_t *requests,
+                                        size_t count, ferry_stream_t stream)
+{
+    call_t call = {.comm = comm};
+    ferry_status_t status = begin(&call, stream, "ferry_enqueue_wait");
+    if (status != FERRY_OK)
+        return status;
+    status = fy_handles_check(comm, requests, count);
+    for (size_t i = 0; status == FERRY_OK && i < count; i++) {
+        fy_op_t *op = fy_request_op(comm, requests[i]);
+        if (op)
+            status = add(&call, op);
+    }
+    return finish(&call, status == FERRY_OK ? wait_may_unlock(&call) : status);
+}
+
+/* Another thread may be in the middle of a call on this stream. Its post is not on the stream
+ * until its epoch is over, and neither is its wait. */
+static bool awaits_flush(call_t *call, const fy_op_t *op)
+{
+    fy_epochs_t *epochs = &call->comm->core->epochs;
+    return op->stream.key == fy_stream_key(&call->on) &&
+           fy_epoch_is_over(epochs, op->stream.posted_in) &&
+           (!op->stream.waited_in || !fy_epoch_is_over(epochs, op->stream.waited_in));
+}
+
+/* Adds the operations that this stream has yet to wait for. `link` is the offset of the node by
+ * which they are on the list. */
+static ferry_status_t gather(call_t *call, fy_list_t *list, size_t link)
+{
+    ferry_status_t status = FERRY_OK;
+    for (fy_list_t *node = list->next; node != list && status == FERRY_OK; node = node->next) {
+        fy_op_t *op = (fy_op_t *)(void *)((char *)node - link);
+        if (awaits_flush(call, op))
+            status = add(call, op);
+    }
+    return status;
+}
+
+/* Unless another call is still enqueuing, the stream has the wait of all that was flushed. Going
+ * through those again would slow a host down the further it runs ahead. */
+static ferry_status_t gather_all(call_t *call)
+{
+    ferry_comm_t *comm = call->comm;
+    if (call->graph)
+        return gather(call, &fy_graph_capture(call->graph)->detached,
+                      offsetof(fy_op_t, flush.node));
+    ferry_status_t status = gather(call, &comm->unreported, offsetof(fy_op_t, flush.node));
+    if (status != FERRY_OK)
+        return status;
+    return comm->core->enqueuing
+               ? gather(call, &comm->detached, offsetof(fy_op_t, flush.node))
+               : gather(call, &comm->unflushed, offsetof(fy_op_t, flush.unflushed_node));
+}
+
+ferry_status_t fy_enqueue_flush_unlocked(ferry_comm_t *comm, ferry_stream_t stream)
+{
+    call_t call = {.comm = comm};
+    ferry_status_t status = begin(&call, stream, "ferry_enqueue_flush");
+    if (status != FERRY_OK)
+        return status;
+    status = gather_all(&call);
+    if (status != FERRY_OK)
+        return finish(&call, status);
+    call.epoch = fy_epoch_begin(&comm->core->epochs);
+    status = wait_may_unlock(&call);
+    for (size_t i = 0; status == FERRY_OK && i < call.count; i++) {
+        call.ops[i]->stream.waited_in = call.epoch;
+        fy_list_remove(&call.ops[i]->flush.unflushed_node);
+    }
+    return finish(&call, status);
+}

@@ -1,0 +1,19 @@
+/* Starts transfers: all of them or none. */
+#ifndef FERRY_COMM_ENGINE_POST_H
+#define FERRY_COMM_ENGINE_POST_H
+
+#include "comm/request/comm.h"
+
+typedef enum {
+    FY_POST_ONLY,
+    FY_POST_HOST_WAITS,  /* for one transfer */
+    FY_POST_STREAM_WAITS /* likewise */
+} fy_form_t;
+
+/* Peers and tags have been checked. FY_POST_ONLY fills `requests`, or leaves the transfers to the
+ * flush if that is NULL; FY_POST_HOST_WAITS fills `got`. */
+ferry_status_t fy_post_unlocked(ferry_comm_t *comm, fy_plan_t *plans, size_t count,
+                                ferry_stream_t stream, fy_form_t form, ferry_request_t *requests,
+                                ferry_message_t *got);
+
+#endif

@@ -1,0 +1,133 @@
+/* A communicator: some ranks of an engine's job, with matching and a status of its own. */
+#ifndef FERRY_COMM_REQUEST_COMM_H
+#define FERRY_COMM_REQUEST_COMM_H
+
+#include "base/table.h"
+#include "comm/request/plan.h"
+#include "comm/transport/link.h"
+
+typedef struct fy_op fy_op_t;
+
+/* How long an operation sleeps before it is advanced again. */
+typedef enum {
+    FY_DELAY_YIELD, /* until the rest of the engine has had a turn */
+    FY_DELAY_GRACE, /* for a stream that is about to reach its wait */
+    FY_DELAY_RETRY, /* for the other side to copy, a granted copy to start, or staging to return */
+    FY_DELAYS
+} fy_delay_t;
+
+/* What the communicators of an engine share. */
+typedef struct {
+    fy_core_t *core;
+    fy_transport_t *transport;
+    fy_buffers_t *buffers;
+    struct {
+        fy_op_t **chunks;
+        size_t chunk_count, free_count;
+        fy_list_t free;
+    } pool;
+    size_t sleepers;
+    fy_list_t sleeping[FY_DELAYS];
+    fy_list_t deadlines;                     /* of operations, earliest first */
+    const fy_route_t *routes[FY_ROUTES_MAX]; /* these two by id */
+    void *route_states[FY_ROUTES_MAX];
+    fy_table_t messages; /* those with an id, by sender and id */
+    fy_list_t comms;
+    uint32_t last_context;
+    ferry_comm_t *contexts[FY_CONTEXTS];
+} fy_requests_t;
+
+typedef struct {
+    uint64_t messages, bytes;
+} fy_traffic_t;
+
+typedef struct {
+    fy_link_t *link;
+    uint32_t context; /* the member's number for this communicator */
+    ferry_status_t status;
+    const char *why;
+    bool contacted, sent_to;
+    int culprit; /* the rank whose loss took this one with it, which may be itself */
+    char *own_why;
+    size_t fragments;        /* of this communicator that UCX holds */
+    fy_traffic_t traffic[2]; /* received, sent */
+} fy_member_t;
+
+struct ferry_comm {
+    fy_core_t *core;
+    fy_requests_t *requests;
+    int rank, size, local_rank, local_size;
+    fy_member_t *members;
+    int *rank_of;                     /* by rank in the job; -1 for an outsider */
+    int lost;                         /* members other than this one */
+    unsigned routes[FY_MEMORY_KINDS]; /* a bit for each that leads to some member */
+    uint32_t context;
+
+    ferry_status_t status;
+    char *why;
+    int culprit; /* whose loss failed it, or -1 */
+    bool status_seen, closing, all_contacted;
+    atomic_int callers; /* threads inside a call that drops the lock on the way */
+
+    fy_list_t ops; /* pending, in posting order */
+    uint64_t posts;
+    fy_table_t posted, unexpected;
+    fy_table_t contested; /* see start.h */
+    fy_list_t deferred;
+    fy_list_t arrivals;
+    size_t wildcards, any_tags;
+
+    fy_list_t detached;   /* pending operations without a handle */
+    fy_list_t unflushed;  /* those of them that no stream has been told to wait for */
+    fy_list_t unreported; /* those that have failed */
+    uint64_t detachments;
+    fy_list_t lenders; /* see stream/reuse.h */
+    size_t accesses;   /* summed over its operations */
+    int64_t quiet_at;  /* when no peer's copy can still be writing here */
+
+    fy_list_t node, failed_node;
+};
+
+/* On zeroed memory. */
+void fy_requests_init(fy_requests_t *requests, fy_transport_t *transport, fy_buffers_t *buffers);
+
+/* Makes a communicator without members, and with room for `capacity`. */
+ferry_status_t fy_comm_add(fy_requests_t *requests, int capacity, ferry_comm_t **comm);
+
+/* Adds the member of the next rank. */
+void fy_comm_add_member(ferry_comm_t *comm, fy_link_t *link, uint32_t context);
+
+/* For a communicator that nothing points to any more. */
+void fy_comm_free(ferry_comm_t *comm);
+
+/* NULL unless the frame names a communicator that its sender belongs to. */
+ferry_comm_t *fy_comm_of_frame(fy_requests_t *requests, const fy_link_t *link,
+                               const fy_frame_t *frame);
+
+/* Sets the sticky status. It is safe anywhere: the drain ends the operations before all else. */
+void fy_comm_fail(ferry_comm_t *comm, ferry_status_t status, const char *format, ...)
+    FY_PRINTF(3, 4);
+void fy_comms_fail_all(fy_requests_t *requests, ferry_status_t status, const char *why);
+const char *fy_comm_why(const ferry_comm_t *comm);
+
+/* Returns the sticky status, and records the reason as this thread's last error. */
+ferry_status_t fy_comm_check(ferry_comm_t *comm);
+
+/* Counts a call or a receive that depends on every member. */
+void fy_comm_count_wildcard(ferry_comm_t *comm, int change);
+
+/* Connects, and makes sure that the member says when it leaves. */
+void fy_member_contact(ferry_comm_t *comm, int peer);
+void fy_members_contact(ferry_comm_t *comm);
+
+/* What a transfer with `peer` would fail with. FERRY_ANY_PEER fails when no peer is left. */
+ferry_status_t fy_member_status(const ferry_comm_t *comm, int peer, const char **why);
+
+static inline void fy_member_count(fy_member_t *member, bool sent, int64_t tag, size_t bytes)
+{
+    member->traffic[sent].messages += tag >= 0;
+    member->traffic[sent].bytes += tag >= 0 ? bytes : 0;
+    member->sent_to |= sent;
+}
+
+#endif

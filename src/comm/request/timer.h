@@ -1,0 +1,33 @@
+/* An operation's short sleeps, and its deadline. */
+#ifndef FERRY_COMM_REQUEST_TIMER_H
+#define FERRY_COMM_REQUEST_TIMER_H
+
+#include "comm/request/op.h"
+
+/* Schedules it with `timer.expired` set after `repeats` times the delay, unless it is asleep. */
+void fy_op_sleep(fy_op_t *op, fy_delay_t delay, unsigned repeats);
+
+static inline void fy_op_cancel_sleep(fy_op_t *op)
+{
+    op->timer.expired = false;
+    if (!fy_list_linked(&op->timer.node))
+        return;
+    fy_list_remove(&op->timer.node);
+    op->requests->sleepers--;
+    op->requests->core->polled--;
+}
+
+/* Returns whether any sleep has ended. */
+bool fy_timers_poll(fy_requests_t *requests);
+
+/* Starts the deadline if it is due to. */
+static inline void fy_op_start_deadline(fy_op_t *op)
+{
+    if (!(op->waits & FY_WITH_DEADLINE) || !op->ready || fy_op_ended(op) ||
+        fy_list_linked(&op->timer.deadline_node))
+        return;
+    op->timer.deadline = fy_after(fy_about_now(), op->requests->core->settings.timeout);
+    fy_list_append(&op->requests->deadlines, &op->timer.deadline_node);
+}
+
+#endif

@@ -1,0 +1,206 @@
+#include "comm/route/ipc_map.h"
+
+#include "comm/memory/layout.h"
+#include "comm/stream/reuse.h"
+
+/* A plan's key. The first is that of the bounce buffer if there is one. */
+typedef struct {
+    fy_handle_t data, layout;
+} handles_t;
+
+_Static_assert(sizeof(handles_t) <= sizeof((fy_plan_t *)0)->key, "a plan's key is too short");
+
+/* ---- Which pairs can use the route ---- */
+
+static const char *obstacle_on_host(const fy_pair_t *pair)
+{
+    const fy_rank_info_t *mine = pair->mine;
+    if (mine->route != FERRY_ROUTE_AUTO && mine->route != FERRY_ROUTE_IPC)
+        return "FERRY_ROUTE chooses it";
+    if (!pair->locality.same_host)
+        return "the peer is on another host";
+    if (mine->ipc == FY_IPC_OFF || pair->theirs->ipc == FY_IPC_OFF)
+        return "FERRY_IPC is off";
+    if (!pair->locality.same_zone)
+        return "the peer has another IPC namespace or user";
+    if (!mine->control.cookie || !pair->theirs->control.cookie)
+        return "no System V shared memory is left (see kernel.shmmni)";
+    return NULL;
+}
+
+static bool say(bool reaches, const char *why, const char **reason)
+{
+    *reason = why;
+    return reaches;
+}
+
+bool fy_ipc_reaches(const fy_pair_t *pair, int kind, const char **reason)
+{
+    if ((*reason = obstacle_on_host(pair)))
+        return false;
+    if (kind == FERRY_DEVICE_CPU)
+        return say(true, "the peer is on this host", reason);
+    if (!pair->mine->gpu_count || !pair->theirs->gpu_count)
+        return say(false, "one of the two ranks sees no GPU", reason);
+    if (pair->locality.same_gpu)
+        return say(true, "the peer is on this host and shares this GPU", reason);
+    if (fy_ranks_have_peer_access(pair->mine, pair->theirs))
+        return say(true, "the peer is on this host and the GPUs have peer access", reason);
+    if (pair->mine->route == FERRY_ROUTE_IPC)
+        return say(true, "FERRY_ROUTE chooses it", reason);
+    return say(
+        false,
+        "the GPUs lack peer access, or neither rank sees both (FERRY_ROUTE=ipc tries anyway)",
+        reason);
+}
+
+/* ---- This side's buffer ---- */
+
+/* Gives a peer something to map: the buffer, or else a bounce buffer. */
+static ferry_status_t export_unlocked(ferry_comm_t *comm, fy_plan_t *plan, const fy_stream_t *on)
+{
+    fy_buffer_t *buffer = &plan->buffer;
+    handles_t *handles = (handles_t *)(void *)plan->key;
+    const fy_device_ops_t *ops = buffer->memory.device->ops;
+    const fy_block_t *layout = buffer->device_layout;
+    bool forced = comm->core->settings.ipc == FY_IPC_BOUNCE;
+    /* A sender that pushes knows no layout but its own. */
+    bool must_bounce = layout && !plan->sends;
+    plan->has_key = !forced && !must_bounce && buffer->memory.exportable &&
+                    ops->export(&buffer->memory, &handles->data) &&
+                    (!layout || ops->export(layout->memory, &handles->layout));
+    if (plan->has_key)
+        return FERRY_OK;
+    if (!must_bounce)
+        fy_warn_once("%s, so it takes a slower route: a second copy, through a bounce buffer",
+                     forced ? "FERRY_IPC=stand-in keeps a buffer from being exported"
+                            : "a buffer cannot be exported (pool, VMM or managed memory, or blocks "
+                              "of several allocations)");
+    /* Another device's stream cannot fill one. Such a send is staged once it is ready. */
+    if (plan->sends && !fy_stream_can_copy(on, buffer)) {
+        plan->route = plan->route->fallback;
+        return FERRY_OK;
+    }
+    ferry_status_t status = fy_block_reserve_unlocked(comm, buffer, on, false);
+    if (status == FERRY_OK)
+        plan->has_key = ops->export(buffer->bounce->memory, &handles->data);
+    buffer->preload = plan->sends;
+    return status;
+}
+
+ferry_status_t fy_ipc_reserve_unlocked(ferry_comm_t *comm, fy_plan_t *plan, const fy_stream_t *on,
+                                       bool fused)
+{
+    fy_buffer_t *buffer = &plan->buffer;
+    ferry_status_t status = fy_buffer_prepare_unlocked(comm->requests->buffers, buffer, on);
+    bool pulls = !plan->sends && fused && fy_stream_can_copy(on, buffer);
+    bool in_process = plan->peer >= 0 && comm->members[plan->peer].link->locality.same_process &&
+                      (plan->sends || !buffer->device_layout);
+    return status != FERRY_OK || pulls || in_process ? status : export_unlocked(comm, plan, on);
+}
+
+static const fy_memory_t *exposed_memory(const fy_buffer_t *buffer)
+{
+    return buffer->bounce ? buffer->bounce->memory : &buffer->memory;
+}
+
+void fy_ipc_prepare_peer(ferry_comm_t *comm, const fy_plan_t *plan)
+{
+    const handles_t *handles = (const handles_t *)(const void *)plan->key;
+    if (plan->has_key)
+        fy_ipc_export(fy_ipc_cache(comm->requests), comm->members[plan->peer].link,
+                      exposed_memory(&plan->buffer), &handles->data, FY_FLAG_MAP);
+}
+
+static fy_ipc_address_t address_of(const fy_op_t *op, const char *data, const fy_memory_t *memory,
+                                   const fy_handle_t *handle)
+{
+    fy_ipc_address_t at = {.address = (uintptr_t)data};
+    if (op->link->locality.same_process)
+        at.allocation = (uintptr_t)memory->device;
+    else if (op->plan.has_key)
+        at.allocation = fy_ipc_export(fy_ipc_cache(op->requests), op->link, memory, handle, 0);
+    return at;
+}
+
+void fy_ipc_expose(fy_op_t *op, fy_ipc_address_t addresses[2])
+{
+    const fy_buffer_t *buffer = &op->plan.buffer;
+    const fy_block_t *layout = buffer->device_layout;
+    const handles_t *handles = (const handles_t *)(const void *)op->plan.key;
+    addresses[0] = address_of(op, buffer->bounce ? buffer->bounce->data : buffer->data,
+                              exposed_memory(buffer), &handles->data);
+    addresses[1] = (fy_ipc_address_t){0};
+    if (!layout || buffer->bounce)
+        return;
+    addresses[1] = address_of(op, layout->data, layout->memory, &handles->layout);
+    if (!addresses[1].allocation) /* the data must not pass for contiguous */
+        addresses[0].allocation = 0;
+}
+
+/* ---- The peer's buffer ---- */
+
+static void give_up(const fy_op_t *op, fy_ipc_map_t *map)
+{
+    map->state = FY_MAP_FAILED;
+    fy_warn_once_later(
+        "a buffer of rank %d cannot be mapped, so it takes the slower staged route: %s", op->peer,
+        ferry_last_error());
+}
+
+static ferry_status_t find_imports(const fy_op_t *op, fy_ipc_map_t *map,
+                                   const fy_ipc_address_t addresses[2])
+{
+    const fy_device_t *device = op->plan.buffer.memory.device;
+    int setting = op->requests->core->settings.ipc;
+    bool scattered = addresses[1].allocation;
+    if (setting == FY_IPC_NO_MAP || (setting == FY_IPC_PULL_ONLY && op->plan.sends))
+        return fy_fail(FERRY_ERR_UNSUPPORTED, "FERRY_IPC forbids mapping it");
+    if (!op->link->control)
+        return fy_fail(FERRY_ERR_UNSUPPORTED, "the two ranks share no memory");
+    if (op->link->locality.same_process)
+        return addresses[0].allocation == (uintptr_t)device
+                   ? FERRY_OK
+                   : fy_fail(FERRY_ERR_UNSUPPORTED, "it is on another device of this process");
+    ferry_status_t status = FERRY_OK;
+    for (int i = 0; status == FERRY_OK && i <= scattered; i++)
+        status = fy_import_find(fy_ipc_cache(op->requests), op->link, addresses[i],
+                                scattered ? 0 : op->length, device, &map->imports[i]);
+    return status;
+}
+
+/* The operation may leave the route while the lock is dropped, and its state with it. */
+static void open_may_unlock(fy_op_t *op)
+{
+    fy_ipc_map_t *map = (fy_ipc_map_t *)(void *)op->route_state;
+    for (int i = 0; i < 2 && op->route->id == FERRY_ROUTE_IPC && map->imports[i]; i++) {
+        if (fy_import_open_may_unlock(fy_ipc_cache(op->requests), map->imports[i],
+                                      op->plan.buffer.memory.device) != FERRY_OK &&
+            op->route->id == FERRY_ROUTE_IPC)
+            give_up(op, map);
+    }
+}
+
+char *fy_ipc_view(const fy_op_t *op, const fy_ipc_map_t *map, const fy_ipc_address_t addresses[2],
+                  int which)
+{
+    uint64_t address = addresses[which].address;
+    return map->imports[which]
+               ? fy_import_view(map->imports[which], op->plan.buffer.memory.device, address)
+               : (char *)(uintptr_t)address;
+}
+
+void fy_ipc_map(fy_op_t *op, fy_ipc_map_t *map, const fy_ipc_address_t addresses[2])
+{
+    if (map->state == FY_UNMAPPED && find_imports(op, map, addresses) != FERRY_OK)
+        give_up(op, map);
+    if (map->state >= FY_MAPPED)
+        return;
+    map->state = FY_MAPPED;
+    for (int i = 0; i < 2; i++) {
+        if (map->imports[i] && !fy_ipc_view(op, map, addresses, i))
+            map->state = FY_MAP_OPENING;
+    }
+    if (map->state == FY_MAP_OPENING)
+        fy_op_offload(op, FY_WORK_HOST, open_may_unlock);
+}

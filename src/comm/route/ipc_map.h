@@ -1,0 +1,36 @@
+/* How the two sides of a transfer on the IPC route come to see each other's buffers. */
+#ifndef FERRY_COMM_ROUTE_IPC_MAP_H
+#define FERRY_COMM_ROUTE_IPC_MAP_H
+
+#include "comm/request/route.h"
+#include "comm/route/ipc_cache.h"
+
+/* The peer's buffer, as this side's device sees it. */
+typedef struct {
+    enum {
+        FY_UNMAPPED,
+        FY_MAP_OPENING,
+        FY_MAPPED,
+        FY_MAP_FAILED
+    } state;
+    fy_import_t *imports[2]; /* of the data, and of its layout */
+} fy_ipc_map_t;
+
+/* For the route's table. */
+bool fy_ipc_reaches(const fy_pair_t *pair, int kind, const char **reason);
+ferry_status_t fy_ipc_reserve_unlocked(ferry_comm_t *comm, fy_plan_t *plan, const fy_stream_t *on,
+                                       bool fused);
+void fy_ipc_prepare_peer(ferry_comm_t *comm, const fy_plan_t *plan);
+
+/* Where the peer finds the operation's buffer or bounce buffer, and its layout if it has one. */
+void fy_ipc_expose(fy_op_t *op, fy_ipc_address_t addresses[2]);
+
+/* Takes the mapping of those addresses a step on. While it is FY_MAP_OPENING, the operation will be
+ * advanced again. `map` must be the start of the operation's route state. */
+void fy_ipc_map(fy_op_t *op, fy_ipc_map_t *map, const fy_ipc_address_t addresses[2]);
+
+/* Once it is FY_MAPPED: where the device sees the data (0) or the layout (1). */
+char *fy_ipc_view(const fy_op_t *op, const fy_ipc_map_t *map, const fy_ipc_address_t addresses[2],
+                  int which);
+
+#endif

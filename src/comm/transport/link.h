@@ -1,0 +1,117 @@
+/* An engine's connections: a UCX worker, and a link to each rank of the job. */
+#ifndef FERRY_COMM_TRANSPORT_LINK_H
+#define FERRY_COMM_TRANSPORT_LINK_H
+
+#include "comm/core/core.h"
+#include "comm/transport/frame.h"
+#include "comm/transport/rank_info.h"
+
+typedef struct fy_transport fy_transport_t;
+typedef struct fy_lane fy_lane_t;
+
+enum {
+    FY_HOST_MEMORY = 0, /* stands for a kind of device */
+    FY_MEMORY_KINDS = FY_MAX((int)FERRY_DEVICE_CUDA, (int)FERRY_DEVICE_CPU) + 1
+};
+
+typedef struct {
+    fy_endpoint_t endpoint;
+    fy_transport_t *transport;
+    int rank;
+    ferry_status_t status; /* set by fy_link_fail; the drain then closes it */
+    bool opened, closed;
+    uint32_t frames_sent, frames_taken;
+    size_t credit;      /* for eager payload to the peer */
+    size_t owed;        /* credit that the peer has yet to get back */
+    size_t pending;     /* operations that wait for the peer */
+    fy_ring_end_t ring; /* to the peer, if there is one */
+    ferry_route_t routes[FY_MEMORY_KINDS];
+
+    fy_list_t opened_node, failed_node, congested_node;
+    fy_list_t inflight; /* what UCX is sending or fetching */
+    fy_list_t backlog;  /* frames that the ring had no room for */
+    fy_list_t stalled;  /* of fy_stall_t */
+    fy_list_t early;    /* frames that overtook others */
+    char *why;
+
+    fy_locality_t locality;
+    const char *route_reasons[FY_MEMORY_KINDS];
+    const char *address, *host;
+    int pid;
+    fy_control_name_t control_name;
+    fy_control_t *control;
+    fy_medium_t medium;
+
+    fy_lane_t *lanes[FY_TCP_THREADS_MAX];
+    bool lanes_offered;
+    unsigned lanes_due; /* a bit for each of those that the peer has yet to connect or decline */
+
+    bool heard, watched; /* these three for a peer without a control block */
+    int64_t silence;
+    uint64_t pings, pongs;
+    uint64_t pong_owed;
+    unsigned pong_holds;
+} fy_link_t;
+
+/* How the transport tells the layers above. These record facts and schedule; they never drain. */
+typedef struct {
+    void (*frame)(fy_link_t *link, const fy_frame_t *frame, const void *payload, size_t bytes);
+    void (*fragment)(fy_link_t *link, const fy_frame_t *frame, const fy_arrival_t *arrival,
+                     bool may_unlock);
+    void (*sent)(fy_link_t *link, uint64_t id);     /* see fy_link_send */
+    void (*writable)(fy_link_t *link, uint64_t id); /* see fy_link_write_fragment */
+} fy_link_events_t;
+
+/* See tcp_thread.h. */
+typedef struct {
+    _Alignas(64) atomic_bool called; /* there is something in `due`, or it is to stop */
+    bool asleep, stop;
+    fy_list_t due; /* lanes with work for it */
+    fy_core_t *core;
+    fy_worker_t *worker;
+    pthread_t thread;
+    int wake_fd;
+} fy_tcp_thread_t;
+
+struct fy_transport {
+    fy_core_t *core;
+    const fy_link_events_t *events;
+    fy_worker_t *worker;
+    fy_link_t *links;
+    fy_control_t *control;
+    fy_list_t congested; /* links whose ring is full */
+    size_t links_on_ucx;
+    size_t inflight;  /* of all links */
+    size_t listeners; /* calls and receives that depend on every peer */
+    unsigned polls;
+    fy_list_t opened;    /* links */
+    fy_list_t abandoned; /* see fy_inflight_abandon */
+    fy_ring_end_t readers[FY_RINGS];
+    struct {
+        unsigned count, running;
+        unsigned senders, receivers; /* the peers that they serve */
+        fy_tcp_thread_t threads[FY_TCP_THREADS_MAX];
+    } tcp;
+};
+
+/* Connects unless that has been tried. A failure fails the link. */
+void fy_link_open(fy_link_t *link);
+
+/* These are safe inside any callback: the drain takes what has arrived, and then closes it. */
+void fy_link_fail(fy_link_t *link, ferry_status_t status, const char *format, ...) FY_PRINTF(3, 4);
+void fy_link_fail_ended(fy_link_t *link);
+void fy_link_fail_ucx(fy_link_t *link, ferry_status_t status, const char *cause);
+
+const char *fy_link_why(const fy_link_t *link);
+
+static inline bool fy_link_is_good(const fy_link_t *link)
+{
+    return link->status == FERRY_OK && !link->closed;
+}
+
+static inline bool fy_link_is_self(const fy_link_t *link)
+{
+    return link->rank == link->transport->core->rank;
+}
+
+#endif

@@ -1,0 +1,43 @@
+/* What each rank tells the others at start-up. Both ranks of a pair derive their routes from the
+ * same two of these, and so agree. Nothing here needs the lock. */
+#ifndef FERRY_COMM_TRANSPORT_RANK_INFO_H
+#define FERRY_COMM_TRANSPORT_RANK_INFO_H
+
+#include "base/settings.h"
+#include "comm/transport/control.h"
+#include "device/device.h"
+
+/* On the wire it ends after the GPUs that there are, and the worker's address follows. */
+typedef struct {
+    char host[64];
+    uint64_t boot;     /* the kernel's boot id */
+    uint64_t ipc_zone; /* the IPC namespace and the user */
+    uint64_t process;
+    uint64_t credit; /* for each sender's eager payload */
+    fy_control_name_t control;
+    int32_t pid;
+    int32_t route, ipc;
+    uint32_t gpus_in_use, gpu_count;
+    struct {
+        fy_uuid_t uuid;
+        uint32_t reaches;
+    } gpus[FY_GPUS_MAX];
+} fy_rank_info_t;
+
+typedef struct {
+    bool same_host, same_zone, same_process, same_gpu;
+} fy_locality_t;
+
+void fy_rank_info_write(fy_rank_info_t *info, const fy_settings_t *settings, int ranks,
+                        fy_control_name_t control);
+size_t fy_rank_info_bytes(const fy_rank_info_t *info);
+
+/* False if the blob is too short to hold one and an address. */
+bool fy_rank_info_read(const char *blob, size_t bytes, fy_rank_info_t *info);
+
+fy_locality_t fy_rank_locality(const fy_rank_info_t *mine, const fy_rank_info_t *theirs);
+
+/* Whether each GPU that one uses is known to have peer access to each of the other's. */
+bool fy_ranks_have_peer_access(const fy_rank_info_t *mine, const fy_rank_info_t *theirs);
+
+#endif

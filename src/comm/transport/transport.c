@@ -1,0 +1,119 @@
+#include "comm/transport/transport.h"
+
+#include "comm/transport/channel.h"
+#include "comm/transport/health.h"
+#include "comm/transport/inflight.h"
+
+#include <stdlib.h>
+
+#define CLOSING_TIME (200 * FY_MS)
+
+enum {
+    EAGER_CONNECT_RANKS = 16
+};
+
+bool fy_transport_init(fy_transport_t *transport, fy_core_t *core, const fy_link_events_t *events)
+{
+    transport->core = core;
+    transport->events = events;
+    fy_list_init(&transport->congested);
+    fy_list_init(&transport->opened);
+    fy_list_init(&transport->abandoned);
+    transport->links = calloc((size_t)core->size, sizeof *transport->links);
+    for (int peer = 0; transport->links && peer < core->size; peer++) {
+        fy_link_t *link = &transport->links[peer];
+        link->transport = transport;
+        link->rank = peer;
+        fy_list_init(&link->inflight);
+        fy_list_init(&link->early);
+        fy_list_init(&link->backlog);
+        fy_list_init(&link->stalled);
+    }
+    return transport->links;
+}
+
+ferry_status_t fy_transport_open_unlocked(fy_transport_t *transport, const char *net_devices,
+                                          bool gpu_direct, fy_rank_info_t *mine)
+{
+    fy_core_t *core = transport->core;
+    fy_control_name_t name;
+    transport->control = fy_control_create(core->size, &name);
+    if (transport->control)
+        core->wakeup.asleep = &transport->control->asleep;
+    fy_rank_info_write(mine, &core->settings, core->size, name);
+
+    fy_worker_options_t options = {
+        .net_devices = net_devices,
+        .gpu_pointers = gpu_direct && mine->gpu_count,
+        .system_v = transport->control,
+        .on_arrival = fy_channel_receive,
+        .context = transport,
+    };
+    return fy_worker_create(&options, &transport->worker);
+}
+
+ferry_status_t fy_link_introduce(fy_link_t *link, char *blob, size_t bytes,
+                                 const fy_rank_info_t *mine, fy_rank_info_t *theirs)
+{
+    if (!fy_rank_info_read(blob, bytes, theirs))
+        return fy_fail(FERRY_ERR_BOOTSTRAP, "rank %d sent a malformed address", link->rank);
+    if (theirs->route != mine->route)
+        return fy_fail(FERRY_ERR_BOOTSTRAP,
+                       "the ranks disagree on FERRY_ROUTE: rank %d has %s and rank %d has %s",
+                       link->transport->core->rank, ferry_route_string((ferry_route_t)mine->route),
+                       link->rank, ferry_route_string((ferry_route_t)theirs->route));
+    blob[offsetof(fy_rank_info_t, host) + sizeof theirs->host - 1] = '\0';
+    link->host = blob + offsetof(fy_rank_info_t, host);
+    link->address = blob + fy_rank_info_bytes(theirs);
+    link->pid = theirs->pid;
+    link->credit = theirs->credit;
+    link->control_name = theirs->control;
+    link->locality = fy_rank_locality(mine, theirs);
+    return FERRY_OK;
+}
+
+/* A peer that cannot be reached may simply have finished already, so that fails its link alone. */
+ferry_status_t fy_transport_connect(fy_transport_t *transport)
+{
+    const fy_core_t *core = transport->core;
+    int choice = core->settings.connect;
+    if (choice == FY_CONNECT_LAZY ||
+        (choice == FY_CONNECT_AUTO && core->size > EAGER_CONNECT_RANKS))
+        return FERRY_OK;
+    for (int peer = 0; peer < core->size; peer++) {
+        fy_link_t *link = &transport->links[peer];
+        if (peer != core->rank)
+            fy_link_open(link);
+        if (link->status == FERRY_ERR_NOMEM)
+            return fy_fail(link->status, "cannot connect to rank %d: %s", peer, fy_link_why(link));
+    }
+    return FERRY_OK;
+}
+
+void fy_transport_disconnect(fy_transport_t *transport)
+{
+    int ranks = transport->links ? transport->core->size : 0;
+    for (int peer = 0; peer < ranks; peer++) {
+        fy_link_close(&transport->links[peer]);
+        fy_endpoint_close(&transport->links[peer].endpoint);
+    }
+    /* Closing completes what was in flight, some of it only in the calls that follow. */
+    int64_t deadline = fy_now() + CLOSING_TIME;
+    while (transport->worker && (fy_worker_progress(transport->worker) || transport->inflight) &&
+           fy_now() < deadline)
+        continue;
+    for (int peer = 0; peer < ranks; peer++)
+        fy_inflight_abandon(transport, &transport->links[peer].inflight);
+}
+
+void fy_transport_free(fy_transport_t *transport)
+{
+    if (transport->worker)
+        fy_worker_destroy(transport->worker);
+    for (fy_list_t *node; (node = fy_list_pop(&transport->abandoned));)
+        free(FY_OWNER(node, fy_inflight_t, node));
+    for (int peer = 0; transport->links && peer < transport->core->size; peer++)
+        free(transport->links[peer].why);
+    free(transport->links);
+    fy_control_close(transport->control);
+}
