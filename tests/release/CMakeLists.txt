@@ -10,9 +10,10 @@ endif()
 set(environment
   TOOLS_BUILD=${PROJECT_BINARY_DIR} TOOLS_VERSION=${PROJECT_VERSION} TOOLS_MPIRUN= TOOLS_SANITIZE=
   TOOLS_CMAKE=${CMAKE_COMMAND} RELEASE_CPACK=${CMAKE_CPACK_COMMAND} RELEASE_CONFIG=$<CONFIG>
+  RELEASE_CUDA=$<BOOL:${FERRY_HAVE_CUDA}>
   PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}:${PROJECT_SOURCE_DIR}/tests/tools PYTHONDONTWRITEBYTECODE=1)
 
-foreach(name abi.Exports abi.Baseline abi.Changes includes.Includes layers.Faults
+foreach(name abi.Exports abi.Baseline abi.Changes layers.Faults layers.Project
              listings.Listings packages.Tarball packages.Deb subproject.FetchContent)
   string(TOLOWER release.${name} test)
   add_test(NAME ${test} COMMAND Python3::Interpreter ${unittests} test_${name})

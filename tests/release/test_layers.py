@@ -1,10 +1,11 @@
-"""scripts/check-layers names each kind of fault, in trees made up for it."""
+"""scripts/check-layers accepts the project, and names each kind of fault in made-up trees."""
 
 import json
+import os
 import shlex
 import sys
 
-from support import SOURCE, Case, Result, run
+from support import BUILD, SOURCE, Case, Result, run
 
 CHECK = SOURCE / "scripts" / "check-layers"
 
@@ -17,6 +18,13 @@ def function(name: str, *calls: str) -> str:
 
 def ring(size: int) -> dict[str, str]:
     return {f"base/m{i}.c": function(f"fy_{i}", f"fy_{(i + 1) % size}") for i in range(size)}
+
+
+class Project(Case):
+    def test_includes_and_symbols(self) -> None:
+        if os.environ["RELEASE_CUDA"] != "1":
+            self.skipTest("this build has no CUDA")
+        self.succeeds(run(sys.executable, CHECK, "--build-dir", BUILD))
 
 
 class Faults(Case):
