@@ -4,6 +4,7 @@
 #include "comm/engine/post.h"
 #include "comm/engine/progress.h"
 #include "comm/request/handle.h"
+#include "comm/request/op_state.h"
 
 #include <stdlib.h>
 

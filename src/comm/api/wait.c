@@ -3,6 +3,7 @@
 #include "comm/engine/enqueue.h"
 #include "comm/engine/progress.h"
 #include "comm/request/handle.h"
+#include "comm/request/op_state.h"
 
 typedef struct {
     ferry_comm_t *comm;

@@ -32,7 +32,9 @@ void fy_lock_contended(fy_core_t *core)
     int spins = 0;
     while (pthread_mutex_trylock(&core->lock)) {
         if (++spins == LOCK_SPINS) {
+            core->blocked++;
             pthread_mutex_lock(&core->lock);
+            core->blocked--;
             break;
         }
         fy_pause();

@@ -55,6 +55,7 @@ typedef struct {
 typedef struct {
     _Alignas(64) pthread_mutex_t lock;
     _Alignas(64) atomic_int contenders; /* threads that wait for the lock */
+    atomic_int blocked;                 /* those of them that sleep */
     atomic_int enqueuing;               /* calls that have flags watched and yet to be enqueued */
 
     _Alignas(64) fy_list_t queues[FY_QUEUES];

@@ -6,6 +6,7 @@
 #include "comm/request/handle.h"
 #include "comm/request/member.h"
 #include "comm/request/message.h"
+#include "comm/request/op_state.h"
 #include "comm/request/report.h"
 #include "comm/transport/health.h"
 #include "comm/transport/tcp_lane.h"

@@ -4,6 +4,7 @@
 #include "comm/request/match.h"
 #include "comm/request/member.h"
 #include "comm/request/op_pool.h"
+#include "comm/request/op_state.h"
 #include "comm/route/advance.h"
 #include "comm/route/routes.h"
 #include "comm/stream/release.h"

@@ -4,6 +4,7 @@
 #include "comm/engine/progress.h"
 #include "comm/memory/device_ctx.h"
 #include "comm/request/handle.h"
+#include "comm/request/op_state.h"
 #include "comm/request/report.h"
 #include "comm/stream/release.h"
 #include "comm/stream/reuse.h"

@@ -2,6 +2,7 @@
 
 #include "comm/memory/staging.h"
 #include "comm/request/op_pool.h"
+#include "comm/request/op_state.h"
 #include "comm/request/report.h"
 #include "comm/request/start.h"
 #include "device/flag.h"

@@ -8,6 +8,7 @@
 #include "comm/request/claim.h"
 #include "comm/request/message.h"
 #include "comm/request/op_pool.h"
+#include "comm/request/op_state.h"
 #include "comm/request/report.h"
 #include "comm/request/start.h"
 #include "comm/route/eager.h"

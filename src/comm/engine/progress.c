@@ -6,6 +6,7 @@
 #include "comm/request/timer.h"
 #include "comm/transport/channel.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #define NAP FY_MS
@@ -31,13 +32,16 @@ static bool step(fy_engine_t *engine, unsigned sweep)
     return events;
 }
 
-/* Lets other threads have the lock, and the core if they want it. */
+/* Lets other threads have the lock, and the core if they want it. One that sleeps on the lock needs
+ * time to wake, or it would get no turn for as long as a long message moves. */
 static void give_way_may_unlock(fy_core_t *core, int64_t now, int64_t idle)
 {
     fy_unlock(core);
     fy_relax(now, idle);
     for (int i = 0; i < 200 && atomic_load_explicit(&core->contenders, memory_order_relaxed); i++)
         fy_pause();
+    while (atomic_load_explicit(&core->blocked, memory_order_relaxed) && fy_now() - now < NAP)
+        sched_yield();
     fy_lock(core);
 }
 

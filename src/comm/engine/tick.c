@@ -3,6 +3,7 @@
 #include "comm/engine/dump.h"
 #include "comm/engine/graph.h"
 #include "comm/memory/device_ctx.h"
+#include "comm/request/op_state.h"
 #include "comm/request/report.h"
 #include "comm/route/routes.h"
 #include "comm/transport/health.h"

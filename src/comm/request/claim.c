@@ -2,6 +2,7 @@
 
 #include "comm/request/match.h"
 #include "comm/request/op_pool.h"
+#include "comm/request/op_state.h"
 
 ferry_status_t fy_claim_create(ferry_comm_t *comm, const ferry_message_t *message,
                                ferry_claim_t *claim)

@@ -1,5 +1,6 @@
 #include "comm/request/match.h"
 
+#include "comm/request/op_state.h"
 #include "comm/request/route.h"
 #include "comm/transport/channel.h"
 

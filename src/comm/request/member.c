@@ -1,6 +1,7 @@
 #include "comm/request/member.h"
 
 #include "comm/request/message.h"
+#include "comm/request/op_state.h"
 #include "comm/transport/channel.h"
 
 #include <stdio.h>

@@ -69,7 +69,4 @@ static inline bool fy_is_gpu_direct(const fy_requests_t *requests)
     return chosen && chosen->gpu_direct;
 }
 
-/* Takes the operation off its route and onto that one's fallback, with fresh state. */
-void fy_op_fall_back(fy_op_t *op);
-
 #endif

@@ -2,6 +2,7 @@
 
 #include "comm/request/claim.h"
 #include "comm/request/match.h"
+#include "comm/request/op_state.h"
 #include "comm/request/route.h"
 
 void fy_op_start(fy_op_t *op)

@@ -2,6 +2,7 @@
 
 #include "comm/memory/layout.h"
 #include "comm/request/op_pool.h"
+#include "comm/request/op_state.h"
 #include "comm/request/route.h"
 #include "comm/request/start.h"
 #include "comm/stream/launch.h"

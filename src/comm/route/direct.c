@@ -2,7 +2,6 @@
 #include "comm/memory/device_ctx.h"
 #include "comm/request/message.h"
 #include "comm/route/rndv.h"
-#include "comm/route/routes.h"
 
 static bool reaches(const fy_pair_t *pair, int kind, const char **reason)
 {

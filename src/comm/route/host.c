@@ -2,7 +2,6 @@
 #include "comm/memory/layout.h"
 #include "comm/route/eager.h"
 #include "comm/route/rndv.h"
-#include "comm/route/routes.h"
 
 static bool reaches(const fy_pair_t *pair, int kind, const char **reason)
 {

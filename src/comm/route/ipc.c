@@ -4,10 +4,10 @@
  * to do so is the receiver's, which pulls if it can. Otherwise it offers its buffer; the sender
  * requests the right and pushes, or yields it again if its copy does not get under way. */
 #include "comm/request/message.h"
+#include "comm/request/op_state.h"
 #include "comm/request/timer.h"
 #include "comm/route/ipc_map.h"
 #include "comm/route/rndv.h"
-#include "comm/route/routes.h"
 #include "comm/stream/copy.h"
 
 #include <string.h>

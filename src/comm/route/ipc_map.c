@@ -1,6 +1,7 @@
 #include "comm/route/ipc_map.h"
 
 #include "comm/memory/layout.h"
+#include "comm/request/op_state.h"
 #include "comm/stream/reuse.h"
 
 /* A plan's key. The first is that of the bounce buffer if there is one. */

@@ -2,6 +2,7 @@
 
 #include "comm/request/message.h"
 #include "comm/request/op_pool.h"
+#include "comm/request/op_state.h"
 #include "comm/request/timer.h"
 #include "comm/stream/reuse.h"
 #include "comm/transport/tcp_lane.h"

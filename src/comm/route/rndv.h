@@ -32,6 +32,9 @@ static inline fy_rndv_t *fy_rndv(fy_op_t *op)
     return (fy_rndv_t *)(void *)op->route_state;
 }
 
+/* The two routes that others build on, or fall back to. */
+extern const fy_route_t fy_route_host, fy_route_staged;
+
 /* For any route. FY_FLAG_READY is added if it holds. */
 void fy_envelope_send(fy_op_t *op, unsigned flags, const void *payload, size_t bytes);
 

@@ -1,5 +1,7 @@
 #include "comm/route/routes.h"
 
+extern const fy_route_t fy_route_direct, fy_route_host, fy_route_ipc, fy_route_staged;
+
 /* A pair of ranks takes the first that reaches from one to the other. */
 static const fy_route_t *const routes[] = {
     &fy_route_direct,

@@ -1,10 +1,8 @@
-/* The routes, and the choice among them. request/route.h says what one provides. */
+/* The list of routes, and the choice among them. request/route.h says what one provides. */
 #ifndef FERRY_COMM_ROUTE_ROUTES_H
 #define FERRY_COMM_ROUTE_ROUTES_H
 
 #include "comm/request/route.h"
-
-extern const fy_route_t fy_route_host, fy_route_ipc, fy_route_staged, fy_route_direct;
 
 /* NULL for FERRY_ROUTE_AUTO, or for no route. It needs no lock. */
 const fy_route_t *fy_route_find(unsigned id);

@@ -1,5 +1,6 @@
 #include "comm/stream/launch.h"
 
+#include "comm/request/op_state.h"
 #include "comm/request/timer.h"
 #include "comm/stream/copy.h"
 #include "comm/stream/release.h"

@@ -3,6 +3,7 @@
 #include "comm/memory/layout.h"
 #include "comm/memory/staging.h"
 #include "comm/request/op_pool.h"
+#include "comm/request/op_state.h"
 #include "device/flag.h"
 
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 #include "comm/stream/release.h"
 
 #include "comm/request/op_pool.h"
+#include "comm/request/op_state.h"
 #include "comm/request/route.h"
 #include "comm/stream/copy.h"
 #include "device/flag.h"

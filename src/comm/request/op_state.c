@@ -1,4 +1,4 @@
-#include "comm/request/op.h"
+#include "comm/request/op_state.h"
 
 #include "comm/request/message.h"
 #include "comm/request/op_pool.h"
