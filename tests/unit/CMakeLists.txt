@@ -51,10 +51,10 @@ inside_test(ferry-test-engine exit.c fabric.c fallback.c lock_check.c staging.c 
        pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock pthread_mutex_destroy
        fy_progress_stop_unlocked fy_endpoint_medium fy_worker_fetch fy_link_send)
 target_link_libraries(ferry-test-engine PRIVATE test_cases)
-set(own_cases exit fallback lock_check staging stalls)
+set(own_cases fallback lock_check staging stalls)
 set(each_path layouts.any_layout* claims matrix.a_few matrix.every_pair_of_memory lengths.a_misfit
               progress.one_sides*device memory.a_new_allocation teardown.abort deadlines.buffers)
-suite(cpu.engine PROGRAM ferry-test-engine LABELS sanitize CASES ${own_cases})
+suite(cpu.engine PROGRAM ferry-test-engine LABELS sanitize CASES ${own_cases} exit)
 suite(cpu.lock_rule PROGRAM ferry-test-engine ENV FERRY_LOG=info CASES ${each_path}
   batches split waiting teardown.destroy faults.a_killed*streaming model*/3)
 suite(gpu.engine PROGRAM ferry-test-engine CASES ${own_cases} ${each_path})

@@ -42,24 +42,17 @@ void fy_lock_contended(fy_core_t *core)
     core->contenders--;
 }
 
-static fy_queue_t first_busy(const fy_core_t *core)
+void fy_core_run_queues(fy_core_t *core)
 {
-    fy_queue_t queue = 0;
-    while (queue < FY_QUEUES && fy_list_empty(&core->queues[queue]))
-        queue++;
-    return queue;
-}
-
-bool fy_core_drain(fy_core_t *core)
-{
-    fy_queue_t queue = first_busy(core);
-    if (queue == FY_QUEUES)
-        return false;
     fy_device_t *entered = fy_core_enter_gpu(core);
-    for (; queue < FY_QUEUES; queue = first_busy(core))
-        core->handlers[queue](fy_list_pop(&core->queues[queue]));
+    for (int queue = 0; queue < FY_QUEUES;) {
+        fy_list_t *node = fy_list_pop(&core->queues[queue]);
+        if (node)
+            core->handlers[queue](node);
+        queue = node ? 0 : queue + 1;
+    }
+    core->scheduled = false;
     fy_core_leave_gpu(entered);
-    return true;
 }
 
 void fy_core_wake_progress(fy_core_t *core)

@@ -58,7 +58,8 @@ typedef struct {
     atomic_int blocked;                 /* those of them that sleep */
     atomic_int enqueuing;               /* calls that have flags watched and yet to be enqueued */
 
-    _Alignas(64) fy_list_t queues[FY_QUEUES];
+    _Alignas(64) bool scheduled; /* some queue may hold something */
+    fy_list_t queues[FY_QUEUES];
     const fy_handler_t *handlers; /* one for each queue */
     int rank, size;
     size_t polled;                  /* awaited things that wake no descriptor, other than flags */
@@ -95,10 +96,19 @@ static inline void fy_core_schedule(fy_core_t *core, fy_queue_t queue, fy_list_t
 {
     if (!fy_list_linked(node))
         fy_list_append(&core->queues[queue], node);
+    core->scheduled = true;
 }
 
+void fy_core_run_queues(fy_core_t *core);
+
 /* Runs all that has been scheduled. Returns whether there was anything. */
-bool fy_core_drain(fy_core_t *core);
+static inline bool fy_core_drain(fy_core_t *core)
+{
+    bool scheduled = core->scheduled;
+    if (scheduled)
+        fy_core_run_queues(core);
+    return scheduled;
+}
 
 /* Drains, and wakes the threads for whatever work remains that cannot wait. */
 void fy_core_hand_over(fy_core_t *core);

@@ -117,9 +117,9 @@ static void forget(fy_graph_t *graph)
     }
     for (fy_list_t *node; (node = fy_list_pop(&graph->capture.ops));) {
         fy_op_t *op = FY_OWNER(node, fy_op_t, node);
-        fy_table_remove(&graph->comm->contested, &op->match.contested);
+        fy_table_remove(&graph->comm->contested, &op->graph.contested);
         fy_list_remove(&op->flush.node);
-        fy_list_remove(&op->stream.lender_node);
+        fy_list_remove(&op->lending.node);
         op->state = FY_OP_ENDED;
         op->owner = FY_OWNED_BY_NOBODY;
         op->refs = 0;
@@ -251,7 +251,7 @@ static void instantiate(fy_op_t *template)
 {
     fy_op_t *op = fy_op_create(template->comm, &template->plan);
     fy_op_ref(op);
-    template->instance = op;
+    template->graph.instance = op;
     op->stream.key = template->stream.key;
     op->stream.waited_in = FY_EPOCH_PAST;
     fy_buffer_retain(&op->plan.buffer);
@@ -270,7 +270,7 @@ static ferry_status_t replay(fy_graph_t *graph)
     FY_EACH (node, templates)
         instantiate(FY_OWNER(node, fy_op_t, node));
     FY_EACH (node, templates)
-        fy_op_start(FY_OWNER(node, fy_op_t, node)->instance);
+        fy_op_start(FY_OWNER(node, fy_op_t, node)->graph.instance);
     for (node_t *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
         node->replay.instance = node->ready ? fy_ready_replay(node->ready, &node->replay)
                                             : fy_wait_replay(node->wait, &node->replay);
@@ -281,7 +281,7 @@ static ferry_status_t replay(fy_graph_t *graph)
         graph->unpassed++;
     }
     FY_EACH (node, templates)
-        fy_op_unref(FY_OWNER(node, fy_op_t, node)->instance);
+        fy_op_unref(FY_OWNER(node, fy_op_t, node)->graph.instance);
     return status;
 }
 

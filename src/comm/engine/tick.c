@@ -32,8 +32,8 @@ static void expire(fy_op_t *op)
 static void expire_overdue(fy_requests_t *requests, int64_t now)
 {
     while (!fy_list_empty(&requests->deadlines)) {
-        fy_op_t *op = FY_OWNER(requests->deadlines.next, fy_op_t, timer.deadline_node);
-        if (op->timer.deadline > now)
+        fy_op_t *op = FY_OWNER(requests->deadlines.next, fy_op_t, deadline.node);
+        if (op->deadline.at > now)
             return;
         expire(op);
         fy_core_drain(requests->core);

@@ -66,41 +66,47 @@ enum {
     FY_ROUTE_STATE_BYTES = 80
 };
 
+/* A short message of host memory uses only the fields before `route_state`, and the plan. */
 struct fy_op {
-    uint64_t id; /* generation and index; kept while the operation is free */
+    _Alignas(64) uint64_t id; /* generation and index; kept while the operation is free */
     fy_op_state_t state;
     ferry_status_t status; /* how it has ended, or will if nothing else fails */
     fy_requests_t *requests;
-    ferry_comm_t *comm; /* NULL once that is destroyed */
-    fy_link_t *link;    /* NULL until a wildcard receive matches */
-    const char *why;
-    char *own_why;
-    fy_owner_t owner;
-    unsigned refs;     /* parties that point to it */
-    unsigned accesses; /* those of them that may yet read or write the buffer */
-    unsigned waits;    /* FY_HOST_WAITS and its kin */
-    bool ready;        /* its stream has reached the post, which may come in any state */
-    bool marked;       /* for finding a handle that an array has twice */
-    fy_list_t node;    /* among the communicator's pending operations, or the free ones */
-    fy_list_t queue_node;
+    ferry_comm_t *comm;      /* NULL once that is destroyed */
+    fy_link_t *link;         /* NULL until a wildcard receive matches */
+    const fy_route_t *route; /* NULL until a receive matches */
+    uint8_t owner;           /* fy_owner_t */
+    uint8_t waits;           /* FY_HOST_WAITS and its kin */
+    bool ready;              /* its stream has reached the post, which may come in any state */
+    bool marked;             /* for finding a handle that an array has twice */
+    unsigned refs;           /* parties that point to it */
+    unsigned accesses;       /* those of them that may yet read or write the buffer */
 
     /* The message, once it is known */
     int peer;
-    ferry_route_t reported; /* the route that the user is told */
     int64_t tag;
     size_t length;
     size_t loaded; /* how much of a send is in place to leave, or of a receive unpacked */
     fy_message_t *message;
+    ferry_route_t reported; /* the route that the user is told */
 
-    const fy_route_t *route; /* NULL until a receive matches */
-    _Alignas(8) char route_state[FY_ROUTE_STATE_BYTES];
-
+    const char *why;
+    char *own_why;
+    fy_list_t node; /* among the communicator's pending operations, or the free ones */
+    fy_list_t queue_node;
+    fy_capture_t *capture; /* of a template */
     struct {
         uint64_t order; /* of posting */
         fy_entry_t posted;
-        fy_entry_t contested;
-        fy_list_t deferred_node;
     } match;
+    struct {
+        uint64_t order;
+        fy_list_t node, unflushed_node;
+    } flush;
+    struct {
+        fy_list_t node;
+        int64_t at;
+    } deadline;
     struct {
         uint64_t key;       /* fy_stream_key of the one that it was posted on */
         uint64_t posted_in; /* the epoch that gives that stream the post */
@@ -111,17 +117,13 @@ struct fy_op {
         unsigned launches;       /* on the private stream, and not yet finished */
         bool peer_copies;        /* so this side needs no kernel */
         bool peer_is_quick;      /* it will probably say so within microseconds */
-        uint64_t lends_to;       /* see stream/reuse.h */
-        fy_list_t lender_node;
     } stream;
+
+    _Alignas(8) char route_state[FY_ROUTE_STATE_BYTES];
     fy_copy_t copy;
     struct {
-        uint64_t order;
-        fy_list_t node, unflushed_node;
-    } flush;
-    struct {
-        fy_list_t node, deadline_node;
-        int64_t wake_at, deadline;
+        fy_list_t node;
+        int64_t wake_at;
         unsigned repeats;
         bool expired;
     } timer;
@@ -129,8 +131,15 @@ struct fy_op {
         fy_work_t work;
         void (*task)(fy_op_t *op); /* set until it has run */
     } offload;
-    fy_capture_t *capture; /* of a template */
-    fy_op_t *instance;     /* a template's, while a replay is being posted */
+    struct {
+        uint64_t stream;
+        fy_list_t node;
+    } lending; /* see stream/reuse.h */
+    struct {
+        fy_entry_t contested;
+        fy_list_t deferred_node;
+        fy_op_t *instance; /* a template's, while a replay is being posted */
+    } graph;
     fy_plan_t plan;
 };
 

@@ -29,13 +29,15 @@ static ferry_status_t grow(fy_requests_t *requests)
             return fy_fail_memory("requests");
         requests->pool.chunks = chunks;
     }
-    fy_op_t *chunk = count < MOST_CHUNKS ? calloc(CHUNK_OPS, sizeof *chunk) : NULL;
-    if (!chunk)
+    void *memory = NULL;
+    if (count == MOST_CHUNKS ||
+        posix_memalign(&memory, _Alignof(fy_op_t), CHUNK_OPS * sizeof(fy_op_t)))
         return fy_fail_memory("requests");
+    fy_op_t *chunk = memory;
     /* A random first generation keeps another engine's handles from passing for ours. */
     uint64_t generation = (fy_nonce() | 1) * GENERATION;
     for (size_t i = 0; i < CHUNK_OPS; i++) {
-        chunk[i].id = generation + count * CHUNK_OPS + i;
+        chunk[i] = (fy_op_t){.id = generation + count * CHUNK_OPS + i};
         fy_list_append(&requests->pool.free, &chunk[i].node);
     }
     requests->pool.chunks[requests->pool.chunk_count++] = chunk;
@@ -56,11 +58,13 @@ fy_op_t *fy_op_create(ferry_comm_t *comm, const fy_plan_t *plan)
     fy_requests_t *requests = comm->requests;
     fy_op_t *op = FY_OWNER(fy_list_pop(&requests->pool.free), fy_op_t, node);
     uint64_t id = op->id;
-    /* The progress thread has used the next one last, so its memory is in another core's cache. */
-    if (--requests->pool.free_count)
-        fy_prefetch(FY_OWNER(requests->pool.free.next, fy_op_t, node), sizeof *op);
+    size_t plan_bytes = plan->has_key ? sizeof *plan : offsetof(fy_plan_t, key);
+    /* A device's transfers are ended by the progress thread, whose core then has their memory. */
+    if (--requests->pool.free_count && plan->buffer.ctx)
+        fy_prefetch(FY_OWNER(requests->pool.free.next, fy_op_t, node),
+                    offsetof(fy_op_t, plan) + plan_bytes);
     memset(op, 0, offsetof(fy_op_t, plan));
-    memcpy(&op->plan, plan, plan->has_key ? sizeof *plan : offsetof(fy_plan_t, key));
+    memcpy(&op->plan, plan, plan_bytes);
     op->id = id;
     op->state = FY_OP_NEW;
     op->requests = requests;

@@ -50,6 +50,10 @@ void fy_op_end(fy_op_t *op, ferry_status_t status, const char *why)
 {
     if (fy_op_ended(op))
         return;
+    if (op->state == FY_OP_DEFERRED) {
+        fy_list_remove(&op->graph.deferred_node);
+        fy_table_remove(&op->comm->contested, &op->graph.contested);
+    }
     op->state = FY_OP_ENDED;
     op->status = status;
     op->why = why;
@@ -64,13 +68,13 @@ void fy_op_end(fy_op_t *op, ferry_status_t status, const char *why)
         op->route->abort(op);
     if (!op->plan.sends)
         fy_receive_withdraw(op);
-    fy_op_cancel_sleep(op);
+    if (op->route)
+        fy_op_cancel_sleep(op);
+    if (op->plan.buffer.ctx)
+        fy_list_remove(&op->lending.node);
     fy_list_remove(&op->node);
     fy_list_remove(&op->queue_node);
-    fy_list_remove(&op->timer.deadline_node);
-    fy_list_remove(&op->stream.lender_node);
-    fy_list_remove(&op->match.deferred_node);
-    fy_table_remove(&op->comm->contested, &op->match.contested);
+    fy_list_remove(&op->deadline.node);
     if (op->owner == FY_OWNED_BY_FLUSH)
         report_to_flush(op);
     fy_core_notify(op->requests->core);
@@ -119,7 +123,7 @@ void fy_op_add_wait(fy_op_t *op, unsigned how)
     /* A copy that was being left for a stream is now wanted at once. */
     if ((how & ~op->waits & FY_HOST_WAITS) && op->plan.buffer.ctx)
         fy_op_schedule(op);
-    if (how & FY_UNTIL_ENDED)
+    if ((how & FY_UNTIL_ENDED) && op->plan.buffer.ctx)
         op->offload.work.waiter = pthread_self();
     op->waits |= how;
     fy_op_start_deadline(op);

@@ -38,7 +38,7 @@ static uint64_t key_of(int peer, bool sends)
 /* Wildcards share one key, which every receive looks up. */
 static void contest(fy_op_t *op)
 {
-    fy_table_add(&op->comm->contested, &op->match.contested,
+    fy_table_add(&op->comm->contested, &op->graph.contested,
                  key_of(is_wildcard(op) ? FERRY_ANY_PEER : op->peer, op->plan.sends),
                  (uint64_t)(is_wildcard(op) ? FERRY_ANY_TAG : op->tag));
 }
@@ -60,7 +60,7 @@ void fy_op_start_or_defer(fy_op_t *op)
     }
     op->state = FY_OP_DEFERRED;
     contest(op);
-    fy_list_append(&op->comm->deferred, &op->match.deferred_node);
+    fy_list_append(&op->comm->deferred, &op->graph.deferred_node);
 }
 
 /* Flags can be seen out of order, and a post may have several, so this goes by the calls' order. */
@@ -68,13 +68,13 @@ void fy_op_resume(fy_op_t *ready)
 {
     ferry_comm_t *comm = ready->comm;
     FY_EACH (node, &comm->deferred) {
-        fy_op_t *op = FY_OWNER(node, fy_op_t, match.deferred_node);
+        fy_op_t *op = FY_OWNER(node, fy_op_t, graph.deferred_node);
         if (op->match.order > ready->match.order || comm->status != FERRY_OK)
             return;
         if (op->stream.key != ready->stream.key)
             continue;
         fy_list_remove(node);
-        fy_table_remove(&comm->contested, &op->match.contested);
+        fy_table_remove(&comm->contested, &op->graph.contested);
         fy_op_schedule(op);
         fy_op_start(op);
     }

@@ -24,10 +24,10 @@ bool fy_timers_poll(fy_requests_t *requests);
 static inline void fy_op_start_deadline(fy_op_t *op)
 {
     if (!(op->waits & FY_WITH_DEADLINE) || !op->ready || fy_op_ended(op) ||
-        fy_list_linked(&op->timer.deadline_node))
+        fy_list_linked(&op->deadline.node))
         return;
-    op->timer.deadline = fy_after(fy_about_now(), op->requests->core->settings.timeout);
-    fy_list_append(&op->requests->deadlines, &op->timer.deadline_node);
+    op->deadline.at = fy_after(fy_about_now(), op->requests->core->settings.timeout);
+    fy_list_append(&op->requests->deadlines, &op->deadline.node);
 }
 
 #endif

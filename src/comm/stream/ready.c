@@ -135,7 +135,7 @@ fy_watch_t *fy_ready_replay(const fy_ready_t *template, fy_replay_t *replay)
     ready->count = 0;
     ready->steps = 1;
     for (size_t i = 0; i < template->count; i++)
-        fy_ready_add(ready, template->ops[i]->instance);
+        fy_ready_add(ready, template->ops[i]->graph.instance);
     fy_ready_open(ready);
     return &ready->watch;
 }

@@ -13,24 +13,24 @@ bool fy_block_can_lend(const fy_buffer_t *buffer)
 /* A send that stages at its wait releases the stream while the block is still in use. */
 void fy_block_lend(fy_op_t *op, const fy_stream_t *on)
 {
-    if (!op || fy_op_ended(op) || op->stream.lends_to || !on->identity ||
+    if (!op || fy_op_ended(op) || op->lending.stream || !on->identity ||
         !fy_block_can_lend(&op->plan.buffer) || (op->plan.sends && !op->plan.buffer.preload))
         return;
     /* A borrower can end before its stream has passed the lender's wait, if it is cancelled. */
     if (op->plan.buffer.borrowed && op->stream.key != on->identity)
         return;
-    op->stream.lends_to = on->identity;
-    fy_list_append(&op->comm->lenders, &op->stream.lender_node);
+    op->lending.stream = on->identity;
+    fy_list_append(&op->comm->lenders, &op->lending.node);
 }
 
 static fy_block_t *borrow(ferry_comm_t *comm, const fy_buffer_t *buffer, uint64_t stream,
                           bool pinned)
 {
     FY_EACH (node, &comm->lenders) {
-        const fy_op_t *lender = FY_OWNER(node, fy_op_t, stream.lender_node);
+        const fy_op_t *lender = FY_OWNER(node, fy_op_t, lending.node);
         const fy_buffer_t *theirs = &lender->plan.buffer;
         fy_block_t *block = pinned ? theirs->staging : theirs->bounce;
-        if (block && (!pinned || theirs->staged) && lender->stream.lends_to == stream &&
+        if (block && (!pinned || theirs->staged) && lender->lending.stream == stream &&
             block->memory->device == buffer->memory.device && block->bytes >= buffer->bytes &&
             block->bytes / 4 <= buffer->bytes) {
             fy_list_remove(node);

@@ -161,7 +161,7 @@ fy_watch_t *fy_wait_replay(const fy_wait_t *template, fy_replay_t *replay)
     wait->replay = replay;
     wait->count = 0;
     for (size_t i = 0; i < template->count; i++) {
-        fy_wait_entry_t *entry = add_entry(wait, template->entries[i].op->instance);
+        fy_wait_entry_t *entry = add_entry(wait, template->entries[i].op->graph.instance);
         if (i < template->copiers)
             entry->op->stream.copier = entry;
     }
