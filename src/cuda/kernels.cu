@@ -2,15 +2,13 @@
 #include "cuda/kernels.h"
 #include "device/layout.h"
 
-#include <stddef.h>
-
 namespace
 {
 
 constexpr unsigned UNROLL = 4;
 constexpr unsigned WARP_RUN = 128;
 constexpr unsigned DESC_WORDS = sizeof(fy_copy_desc_t) / sizeof(unsigned);
-constexpr unsigned SEQ_WORD = offsetof(fy_copy_desc_t, seq) / sizeof(unsigned);
+constexpr unsigned IDLE_BLOCK = 1U << 16;    /* in the count of blocks, which are fewer than this */
 constexpr unsigned PUBLISH_POLLS = 1U << 12; /* about a millisecond, which a busy bus stays under */
 
 /* `threads` threads share the bytes, and this is number `thread` of them. */
@@ -175,36 +173,29 @@ __device__ bool is_stamped(const fy_launch_t &launch, unsigned long long word)
     return word >> 32 == launch.stamp;
 }
 
-/* Sets a word of the scratch memory unless this launch has, and returns the value that stands. An
- * unstamped word is zero, except at its first use, and only a stamped one ever replaces it. */
-__device__ unsigned set_once(const fy_launch_t &launch, unsigned long long *word, unsigned value)
+/* Unless this launch has done so. An unstamped count is zero, except at its first use, and only a
+ * stamped one ever replaces it. */
+__device__ void start_count(const fy_launch_t &launch)
 {
-    unsigned long long found = atomicCAS(word, 0, stamped(launch, value));
+    const unsigned long long found = atomicCAS(&launch.scratch->left, 0, stamped(launch, 0));
     if (__builtin_expect(found == 0, 1))
-        return value;
+        return;
     if (!is_stamped(launch, found))
-        found = atomicCAS(word, found, stamped(launch, value));
+        atomicCAS(&launch.scratch->left, found, stamped(launch, 0));
     fence(false);
-    return is_stamped(launch, found) ? static_cast<unsigned>(found) : value;
 }
 
 /* Reads the mailbox for all blocks. Several may do so, and can differ only in whether they saw a
- * descriptor withdrawn, so the first to publish its `seq` decides that for all. The count of blocks
- * is set up while the read is on the bus. */
+ * descriptor withdrawn. The count of blocks is set up while the read is on the bus. */
 __device__ void publish_mailbox(const fy_launch_t &launch, fy_copy_desc_t *descs)
 {
     if (threadIdx.x == blockDim.x - 1)
-        set_once(launch, &launch.scratch->left, 0);
+        start_count(launch);
     read_mailbox(launch, descs, launch.count);
     const unsigned *plain = reinterpret_cast<const unsigned *>(descs);
 #pragma unroll 1
     for (unsigned i = threadIdx.x; i < launch.count * DESC_WORDS; i += blockDim.x)
-        if (i % DESC_WORDS != SEQ_WORD)
-            shared_word(launch.scratch->words[i]) = stamped(launch, plain[i]);
-    if (threadIdx.x < launch.count)
-        descs[threadIdx.x].seq =
-            set_once(launch, words_of(launch, threadIdx.x) + SEQ_WORD, descs[threadIdx.x].seq);
-    __syncthreads();
+        shared_word(launch.scratch->words[i]) = stamped(launch, plain[i]);
 }
 
 /* False if no block has published this row's descriptor in time. */
@@ -224,13 +215,13 @@ __device__ bool await_desc(const fy_launch_t &launch, fy_copy_desc_t *descs)
 }
 
 /* The first warp of each block calls it. The last one to do so reports, and wipes the stamps, since
- * the next launch may have the same. */
+ * the next launch may have the same. A copy that some block saw withdrawn counts as not made. */
 __device__ void leave(const fy_launch_t &launch, bool ran)
 {
-    unsigned before = 0;
+    unsigned count = ran ? 1 : 1 + IDLE_BLOCK;
     if (threadIdx.x == 0)
-        before = static_cast<unsigned>(atomicAdd(&launch.scratch->left, 1));
-    if (__shfl_sync(~0U, before, 0) != gridDim.x * gridDim.y - 1)
+        count += static_cast<unsigned>(atomicAdd(&launch.scratch->left, count));
+    if (__shfl_sync(~0U, count, 0) % IDLE_BLOCK != gridDim.x * gridDim.y)
         return;
     if (threadIdx.x == 0)
         shared_word(launch.scratch->left) = 0;
@@ -239,7 +230,7 @@ __device__ void leave(const fy_launch_t &launch, bool ran)
         shared_word(launch.scratch->words[i]) = 0;
     __syncwarp();
     if (threadIdx.x == 0)
-        shared_word(launch.mailbox->finished) = launch.seq + ran;
+        shared_word(launch.mailbox->finished) = launch.seq + (count < IDLE_BLOCK);
 }
 
 /* Reads of host memory by different blocks queue up, so one block reads for all. That is the first,

@@ -33,7 +33,7 @@ typedef struct {
 /* In pinned host memory. The device writes the first cache line and the host the rest. */
 typedef struct {
     uint32_t arrived;
-    uint32_t finished; /* a launch's `seq`; a launch of one descriptor adds one if it ran that */
+    uint32_t finished; /* a launch's `seq`; one descriptor that ran whole adds one */
     uint32_t device_padding[14];
     uint32_t go;
     uint32_t closed; /* set, it lets every replay of a graph pass its parks */

@@ -4,14 +4,19 @@
 
 constexpr long long LONGEST_WAIT = 1LL << 33; /* in cycles: a few seconds */
 
+static __device__ bool others_have_left(const fy_launch_t &launch)
+{
+    const unsigned long long left = shared_word(launch.scratch->left);
+    return is_stamped(launch, left) && left % IDLE_BLOCK == gridDim.x * gridDim.y - 1;
+}
+
 static __global__ void copy_with_block_0_late(fy_launch_t launch, bool withdraw, uint32_t *was_last)
 {
     if (blockIdx.x == 0 && blockIdx.y == 0 && threadIdx.x == 0) {
-        const unsigned long long all_others = stamped(launch, gridDim.x * gridDim.y - 1);
         const long long start = clock64();
-        while (shared_word(launch.scratch->left) != all_others && clock64() - start < LONGEST_WAIT)
+        while (!others_have_left(launch) && clock64() - start < LONGEST_WAIT)
             __nanosleep(1000);
-        *was_last = shared_word(launch.scratch->left) == all_others;
+        *was_last = others_have_left(launch);
         if (withdraw)
             shared_word(launch.mailbox->descs[0].seq) = FY_NO_SEQ;
         __threadfence_system();

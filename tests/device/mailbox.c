@@ -36,11 +36,13 @@ TEST(the_kernel_does_not_need_block_0_first, ALONE_AND(TEST_CUDA), .variants = s
                                                  .seq = (i + round) % 3 == 2 ? FY_NO_SEQ : SEQ};
         }
         CUDA(launch_with_block_0_late(job.stream.handle, launch, 8, job.variant == 1, was_last));
-        for (int i = 0; i < count; i++)
+        /* Withdrawn under way, a copy is made in part, and must not be reported as made. */
+        for (int i = 0; i < count && job.variant != 1; i++)
             expect(buffer_at(to, i), (i + round) % 3 == 2 ? 0 : BYTES, payload(round, i),
                    job.stream);
+        expect_guards(to, job.stream);
         settle();
         CHECK(*was_last);
-        EQUAL(mailbox->finished, SEQ + (round % 3 != 2));
+        EQUAL(mailbox->finished, SEQ + (job.variant == 0 && round % 3 != 2));
     }
 }
