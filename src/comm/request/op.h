@@ -66,7 +66,8 @@ enum {
     FY_ROUTE_STATE_BYTES = 80
 };
 
-/* A short message of host memory uses only the fields before `route_state`, and the plan. */
+/* The fields from `route_state` up to the plan are clear in a free operation, so that a short
+ * receive into host memory, which needs no route, never touches them. */
 struct fy_op {
     _Alignas(64) uint64_t id; /* generation and index; kept while the operation is free */
     fy_op_state_t state;

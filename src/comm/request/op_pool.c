@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define GENERATION (UINT64_C(1) << 32)
+#define COMMON_BYTES offsetof(fy_op_t, route_state)
 
 enum {
     CHUNK_OPS = 256,
@@ -59,11 +60,13 @@ fy_op_t *fy_op_create(ferry_comm_t *comm, const fy_plan_t *plan)
     fy_op_t *op = FY_OWNER(fy_list_pop(&requests->pool.free), fy_op_t, node);
     uint64_t id = op->id;
     size_t plan_bytes = plan->has_key ? sizeof *plan : offsetof(fy_plan_t, key);
-    /* A device's transfers are ended by the progress thread, whose core then has their memory. */
-    if (--requests->pool.free_count && plan->buffer.ctx)
-        fy_prefetch(FY_OWNER(requests->pool.free.next, fy_op_t, node),
-                    offsetof(fy_op_t, plan) + plan_bytes);
-    memset(op, 0, offsetof(fy_op_t, plan));
+    /* The progress thread may have used the next one last, and have it in its core's cache. */
+    if (--requests->pool.free_count) {
+        const fy_op_t *next = FY_OWNER(requests->pool.free.next, fy_op_t, node);
+        fy_prefetch(next, plan->buffer.ctx ? offsetof(fy_op_t, plan) : COMMON_BYTES);
+        fy_prefetch(&next->plan, plan_bytes);
+    }
+    memset(op, 0, COMMON_BYTES);
     memcpy(&op->plan, plan, plan_bytes);
     op->id = id;
     op->state = FY_OP_NEW;
@@ -96,11 +99,12 @@ void fy_op_collect(fy_op_t *op)
         return;
     if (op->route && op->route->release)
         op->route->release(op);
-    op->route = NULL;
     if (op->plan.buffer.ctx || op->plan.buffer.host_layout)
         fy_buffer_release(requests->buffers, &op->plan.buffer);
     if (op->owner != FY_OWNED_BY_NOBODY)
         return;
+    if (op->route || op->plan.buffer.ctx)
+        memset((char *)op + COMMON_BYTES, 0, offsetof(fy_op_t, plan) - COMMON_BYTES);
     free(op->own_why);
     op->state = FY_OP_FREE;
     op->comm = NULL;

@@ -35,7 +35,8 @@ struct fy_route {
     void (*take_frame)(fy_op_t *op, const fy_frame_t *frame, const void *payload);
     void (*take_fragment)(fy_op_t *op, const fy_frame_t *frame, const fy_arrival_t *arrival,
                           bool may_unlock);
-    /* The operation has failed; and nothing refers to its state any more. */
+    /* The operation has failed; and nothing refers to its state any more, which may be said twice.
+     */
     void (*abort)(fy_op_t *op);
     void (*release)(fy_op_t *op);
     /* What a matched operation is waiting for, or NULL. */

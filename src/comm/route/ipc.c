@@ -255,6 +255,13 @@ static void advance(fy_op_t *op)
         advance_receive(op);
 }
 
+/* A store would take the cache line from the thread that posts. */
+static void note_answer(const fy_op_t *op, bool pulls_early)
+{
+    if (peer_of(op)->pulls_early != pulls_early)
+        peer_of(op)->pulls_early = pulls_early;
+}
+
 static void move_from(ipc_t *ipc, state_t from, state_t to)
 {
     if (ipc->state == from)
@@ -274,14 +281,14 @@ static void take_frame(fy_op_t *op, const fy_frame_t *frame, const void *payload
     case FY_IPC_PULL:
         ipc->state = PULLING;
         op->stream.peer_copies = true;
-        peer_of(op)->pulls_early = frame->flags & FY_FLAG_DOORBELL;
+        note_answer(op, frame->flags & FY_FLAG_DOORBELL);
         /* fall through */
     case FY_IPC_READY:
         ipc->doorbell = fy_doorbell_take(&peer_of(op)->doorbells, op->link, frame);
         break;
     case FY_IPC_OFFER:
         memcpy(ipc->addresses, payload, sizeof *ipc->addresses);
-        peer_of(op)->pulls_early = false;
+        note_answer(op, false);
         move_from(ipc, IDLE, OFFERED);
         break;
     case FY_IPC_REQUEST:
