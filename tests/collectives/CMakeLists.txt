@@ -15,7 +15,7 @@ collectives(cpu.collectives CASES results order errors)
 collectives(cpu.collectives_one_queue ENV FERRY_CPU_QUEUE=16 CASES ${routed} errors.sizes*stream)
 collectives(cpu.collectives_staged_tcp ENV FERRY_ROUTE=staged UCX_TLS=tcp
   CASES ${routed} errors.sizes*stream)
-collectives(cpu.collectives_stand_in ENV FERRY_IPC=stand-in CASES ${routed})
+collectives(cpu.collectives_bounce ENV FERRY_IPC=stand-in CASES ${routed})
 collectives(cpu.collectives_direct ENV FERRY_ROUTE=direct CASES ${routed} errors.sizes*stream)
 if(FERRY_SANITIZE)
   collectives(cpu.sanitize_collectives LABELS sanitize

@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-board_t *board;
+shared_t *shared;
 
 int64_t test_now_ms(void)
 {
@@ -32,43 +32,43 @@ void test_sleep_ms(int64_t milliseconds)
     test_sleep_us(milliseconds * 1000);
 }
 
-void board_changed(board_t *shared)
+void shared_changed(shared_t *segment)
 {
-    atomic_fetch_add(&shared->changes, 1);
-    syscall(SYS_futex, &shared->changes, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    atomic_fetch_add(&segment->changes, 1);
+    syscall(SYS_futex, &segment->changes, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
 /* Sleeps until `counter` reaches `count` or `excused` is set. The parent keeps the deadline. */
 static void await_count(atomic_int *counter, int count, atomic_bool *excused)
 {
     for (;;) {
-        int seen = atomic_load(&board->changes);
+        int seen = atomic_load(&shared->changes);
         if (atomic_load(counter) >= count || (excused && atomic_load(excused)))
             return;
-        if (atomic_load(&board->failed)) {
+        if (atomic_load(&shared->failed)) {
             print_pending_transfers();
             _exit(EXIT_FAILURE);
         }
-        syscall(SYS_futex, &board->changes, FUTEX_WAIT, seen, NULL, NULL, 0);
+        syscall(SYS_futex, &shared->changes, FUTEX_WAIT, seen, NULL, NULL, 0);
     }
 }
 
 void test_barrier(void)
 {
-    int arrivals = atomic_fetch_add(&board->seats[job.rank].arrivals, 1) + 1;
-    board_changed(board);
+    int arrivals = atomic_fetch_add(&shared->ranks[job.rank].arrivals, 1) + 1;
+    shared_changed(shared);
     for (int rank = 0; rank < job.size; rank++)
-        await_count(&board->seats[rank].arrivals, arrivals, &board->seats[rank].absent);
+        await_count(&shared->ranks[rank].arrivals, arrivals, &shared->ranks[rank].absent);
 }
 
 void test_allgather(const void *mine, void *all, size_t bytes)
 {
     for (size_t done = 0; done < bytes; done += GATHER_CHUNK) {
         size_t part = bytes - done < GATHER_CHUNK ? bytes - done : GATHER_CHUNK;
-        memcpy(board->seats[job.rank].gather, (const char *)mine + done, part);
+        memcpy(shared->ranks[job.rank].gather, (const char *)mine + done, part);
         test_barrier();
         for (int rank = 0; rank < job.size; rank++)
-            memcpy((char *)all + (size_t)rank * bytes + done, board->seats[rank].gather, part);
+            memcpy((char *)all + (size_t)rank * bytes + done, shared->ranks[rank].gather, part);
         test_barrier();
     }
 }
@@ -84,18 +84,18 @@ bool test_on_all_ranks(bool condition)
 
 void test_signal(int event)
 {
-    atomic_fetch_add(&board->events[event], 1);
-    board_changed(board);
+    atomic_fetch_add(&shared->events[event], 1);
+    shared_changed(shared);
 }
 
 int test_signals(int event)
 {
-    return atomic_load(&board->events[event]);
+    return atomic_load(&shared->events[event]);
 }
 
 void test_await(int event, int count)
 {
-    await_count(&board->events[event], count, NULL);
+    await_count(&shared->events[event], count, NULL);
 }
 
 void tell_parent(const report_t *report)
@@ -127,7 +127,7 @@ void test_reap(int rank)
 
 pid_t test_pid(int rank)
 {
-    return atomic_load(&board->seats[rank].pid);
+    return atomic_load(&shared->ranks[rank].pid);
 }
 
 void test_linger(void)
@@ -138,7 +138,7 @@ void test_linger(void)
 
 void test_leave(void)
 {
-    atomic_store(&board->seats[job.rank].absent, true);
-    board_changed(board);
+    atomic_store(&shared->ranks[job.rank].absent, true);
+    shared_changed(shared);
     _exit(EXIT_SUCCESS);
 }

@@ -56,7 +56,7 @@ static void keep_log_line(void *log, ferry_log_level_t level, const char *line)
 /* Many cases provoke errors, so the log goes to stderr only if the user has asked for it. */
 void checks_reset(void)
 {
-    ferry_set_log_callback(getenv("FERRY_LOG") ? NULL : keep_log_line, board->seats[job.rank].log);
+    ferry_set_log_callback(getenv("FERRY_LOG") ? NULL : keep_log_line, shared->ranks[job.rank].log);
     at_file = "";
     note[0] = '\0';
 }
@@ -64,10 +64,10 @@ void checks_reset(void)
 void test_at(const char *file, int line)
 {
     if (on_main_thread) {
-        seat_t *seat = &board->seats[job.rank];
+        rank_state_t *state = &shared->ranks[job.rank];
         if (file != at_file)
-            snprintf(seat->file, sizeof seat->file, "%s", base_name(file));
-        seat->line = line;
+            snprintf(state->file, sizeof state->file, "%s", base_name(file));
+        state->line = line;
     }
     at_file = file;
     at_line = line;
@@ -80,7 +80,7 @@ void test_note(const char *format, ...)
     vsnprintf(note, sizeof note, format, arguments);
     va_end(arguments);
     if (on_main_thread)
-        memcpy(board->seats[job.rank].note, note, sizeof note);
+        memcpy(shared->ranks[job.rank].note, note, sizeof note);
 }
 
 const char *test_current_note(void)

@@ -28,12 +28,12 @@ static _Noreturn void die(const char *call)
 
 void crew_open(crew_t *crew, const char *env)
 {
-    *crew = (crew_t){.env = env, .board_fd = memfd_create("test-board", MFD_CLOEXEC)};
-    if (crew->board_fd < 0 || ftruncate(crew->board_fd, sizeof(board_t)) != 0)
+    *crew = (crew_t){.env = env, .shared_fd = memfd_create("test-shared", MFD_CLOEXEC)};
+    if (crew->shared_fd < 0 || ftruncate(crew->shared_fd, sizeof(shared_t)) != 0)
         die("memfd_create");
-    crew->board =
-        mmap(NULL, sizeof(board_t), PROT_READ | PROT_WRITE, MAP_SHARED, crew->board_fd, 0);
-    if (crew->board == MAP_FAILED)
+    crew->shared =
+        mmap(NULL, sizeof(shared_t), PROT_READ | PROT_WRITE, MAP_SHARED, crew->shared_fd, 0);
+    if (crew->shared == MAP_FAILED)
         die("mmap");
 }
 
@@ -50,9 +50,9 @@ static _Noreturn void become_rank(const crew_t *crew, int socket, pid_t parent)
         _exit(EXIT_FAILURE);
 
     /* Either descriptor may now have the number that the other is to get. */
-    int board_fd = fcntl(crew->board_fd, F_DUPFD_CLOEXEC, PARENT_FD + 1);
+    int shared_fd = fcntl(crew->shared_fd, F_DUPFD_CLOEXEC, PARENT_FD + 1);
     int parent_fd = fcntl(socket, F_DUPFD_CLOEXEC, PARENT_FD + 1);
-    dup2(board_fd, BOARD_FD);
+    dup2(shared_fd, SHARED_FD);
     dup2(parent_fd, PARENT_FD);
     signal(SIGHUP, SIG_DFL); /* nohup would have it ignored */
     apply_env(crew->env, set_variable);
@@ -112,9 +112,9 @@ static int signal_rank(crew_t *crew, int rank, int signal)
     pid_t pid = crew->pids[rank];
     if (!pid)
         return -1;
-    atomic_store(&crew->board->seats[rank].absent, signal != SIGCONT);
+    atomic_store(&crew->shared->ranks[rank].absent, signal != SIGCONT);
     kill(pid, signal);
-    board_changed(crew->board);
+    shared_changed(crew->shared);
     if (signal == SIGCONT)
         return 0;
     siginfo_t info = await_child(pid, signal == SIGSTOP ? WSTOPPED : WEXITED, SIGNAL_MS);
@@ -140,7 +140,7 @@ static bool hear(crew_t *crew, int rank, report_t *outcome)
     if (!crew->pids[rank])
         return true;
     if (recv(crew->sockets[rank], &report, sizeof report, 0) != sizeof report) {
-        if (!atomic_load(&crew->board->seats[rank].absent)) {
+        if (!atomic_load(&crew->shared->ranks[rank].absent)) {
             siginfo_t info = await_child(crew->pids[rank], WEXITED, SIGNAL_MS);
             print_end(rank, &info);
             *outcome = (report_t){.kind = REPORT_FAILED};
@@ -179,24 +179,24 @@ static void print_stacks(int rank, pid_t pid)
 
 static void abandon(crew_t *crew, int size)
 {
-    atomic_store(&crew->board->failed, true);
-    board_changed(crew->board);
+    atomic_store(&crew->shared->failed, true);
+    shared_changed(crew->shared);
     int64_t end = test_now_ms() + LAST_WORDS_MS;
     for (int rank = 0; rank < size; rank++)
         if (crew->pids[rank])
             await_child(crew->pids[rank], WEXITED, end - test_now_ms());
     for (int rank = 0; rank < size; rank++) {
-        const seat_t *seat = &crew->board->seats[rank];
+        const rank_state_t *state = &crew->shared->ranks[rank];
         remove_rank(crew, rank);
-        printf("  rank %d (pid %d) was last at %s:%d %s%s\n", rank, atomic_load(&seat->pid),
-               seat->file, seat->line, seat->note, seat->log);
+        printf("  rank %d (pid %d) was last at %s:%d %s%s\n", rank, atomic_load(&state->pid),
+               state->file, state->line, state->note, state->log);
     }
 }
 
 static bool any_awaited(const crew_t *crew, const struct pollfd *running, int size)
 {
     for (int rank = 0; rank < size; rank++)
-        if (running[rank].fd >= 0 && !atomic_load(&crew->board->seats[rank].absent))
+        if (running[rank].fd >= 0 && !atomic_load(&crew->shared->ranks[rank].absent))
             return true;
     return false;
 }
@@ -226,11 +226,11 @@ static report_t supervise(crew_t *crew, int size, int seconds)
 
 report_t crew_run(crew_t *crew, order_t order)
 {
-    memset(crew->board, 0, sizeof *crew->board);
+    memset(crew->shared, 0, sizeof *crew->shared);
     for (int rank = 0; rank < order.size; rank++) {
         if (!crew->pids[rank])
             spawn(crew, rank);
-        atomic_store(&crew->board->seats[rank].pid, crew->pids[rank]);
+        atomic_store(&crew->shared->ranks[rank].pid, crew->pids[rank]);
     }
     for (order.rank = 0; order.rank < order.size; order.rank++)
         send(crew->sockets[order.rank], &order, sizeof order, MSG_NOSIGNAL);
@@ -239,7 +239,7 @@ report_t crew_run(crew_t *crew, order_t order)
     if (outcome.kind == REPORT_FAILED)
         abandon(crew, order.size);
     for (int rank = 0; rank < order.size; rank++)
-        if (outcome.kind == REPORT_UNAVAILABLE || atomic_load(&crew->board->seats[rank].absent))
+        if (outcome.kind == REPORT_UNAVAILABLE || atomic_load(&crew->shared->ranks[rank].absent))
             remove_rank(crew, rank);
     return outcome;
 }
@@ -261,7 +261,7 @@ bool crew_close(crew_t *crew)
         }
         remove_rank(crew, rank);
     }
-    munmap(crew->board, sizeof *crew->board);
-    close(crew->board_fd);
+    munmap(crew->shared, sizeof *crew->shared);
+    close(crew->shared_fd);
     return clean;
 }

@@ -17,7 +17,7 @@
 
 /* The descriptors that a rank inherits. */
 enum {
-    BOARD_FD = 3,
+    SHARED_FD = 3,
     PARENT_FD = 4
 };
 
@@ -30,15 +30,15 @@ typedef struct {
     char note[NOTE_MAX];
     char log[LOG_MAX]; /* The last lines that Ferry logged, shown only if the case fails. */
     unsigned char gather[GATHER_CHUNK];
-} seat_t;
+} rank_state_t;
 
 /* Memory mapped by the parent and by every rank. */
 typedef struct {
     atomic_int changes; /* The futex that waiting ranks sleep on. */
     atomic_bool failed;
     atomic_int events[TEST_EVENTS];
-    seat_t seats[TEST_MAX_RANKS];
-} board_t;
+    rank_state_t ranks[TEST_MAX_RANKS];
+} shared_t;
 
 typedef struct {
     bool cuda;
@@ -78,8 +78,8 @@ const char *base_name(const char *path);
 void apply_env(const char *assignments, void (*set)(const char *name, const char *value));
 
 /* channel.c */
-extern board_t *board;
-void board_changed(board_t *shared);
+extern shared_t *shared;
+void shared_changed(shared_t *segment);
 void tell_parent(const report_t *report);
 
 /* check.c */
@@ -100,8 +100,8 @@ void passes_reset(void);
 
 /* crew.c: a set of rank processes, each started when a case first needs it. */
 typedef struct {
-    board_t *board;
-    int board_fd;
+    shared_t *shared;
+    int shared_fd;
     const char *env;
     pid_t pids[TEST_MAX_RANKS];
     int sockets[TEST_MAX_RANKS];

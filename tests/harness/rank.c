@@ -200,9 +200,9 @@ static bool next_order(order_t *order)
 
 int rank_main(void)
 {
-    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, BOARD_FD, 0);
+    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, SHARED_FD, 0);
     int output = memfd_create("stdout", 0);
-    if (board == MAP_FAILED || output < 0 || dup2(output, STDOUT_FILENO) < 0) {
+    if (shared == MAP_FAILED || output < 0 || dup2(output, STDOUT_FILENO) < 0) {
         perror("starting a rank");
         return EXIT_FAILURE;
     }

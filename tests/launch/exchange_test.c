@@ -19,9 +19,9 @@ typedef struct {
     void (*run)(fy_bootstrap_t *bootstrap, int rank);
     const void *offer;
     size_t bytes;
-} seat_t;
+} participant_t;
 
-static seat_t seats[RANKS];
+static participant_t participants[RANKS];
 static pthread_barrier_t barrier;
 static enum {
     HONEST,
@@ -43,14 +43,14 @@ static void raise_version(char *slice, size_t bytes)
 
 static int allgather(void *context, const void *mine, void *all, size_t bytes)
 {
-    seat_t *seat = context;
+    participant_t *self = context;
     if (manner == FAILING || manner == SILENT)
         return manner == FAILING ? 42 : 0;
-    seat->offer = mine;
-    seat->bytes = bytes;
+    self->offer = mine;
+    self->bytes = bytes;
     pthread_barrier_wait(&barrier);
     for (int rank = 0; rank < RANKS; rank++) {
-        const seat_t *from = &seats[manner == REVERSED ? RANKS - 1 - rank : rank];
+        const participant_t *from = &participants[manner == REVERSED ? RANKS - 1 - rank : rank];
         CHECK(from->bytes == bytes);
         memcpy((char *)all + (size_t)rank * bytes, from->offer, bytes);
     }
@@ -60,20 +60,20 @@ static int allgather(void *context, const void *mine, void *all, size_t bytes)
     return 0;
 }
 
-static void *sit(void *context)
+static void *participate(void *context)
 {
-    seat_t *seat = context;
+    participant_t *self = context;
     ferry_config_t config = FERRY_CONFIG_INIT;
     fy_settings_t settings;
     fy_bootstrap_t *bootstrap;
     config.allgather = allgather;
-    config.allgather_context = seat;
-    config.rank = seat->rank;
+    config.allgather_context = self;
+    config.rank = self->rank;
     config.size = RANKS;
     CHECK(fy_settings_parse(NULL, &settings) == FERRY_OK);
     CHECK(fy_bootstrap_open(&config, &settings, &bootstrap) == FERRY_OK);
-    CHECK(fy_bootstrap_rank(bootstrap) == seat->rank && fy_bootstrap_size(bootstrap) == RANKS);
-    seat->run(bootstrap, seat->rank);
+    CHECK(fy_bootstrap_rank(bootstrap) == self->rank && fy_bootstrap_size(bootstrap) == RANKS);
+    self->run(bootstrap, self->rank);
     fy_bootstrap_close(bootstrap);
     return NULL;
 }
@@ -81,11 +81,12 @@ static void *sit(void *context)
 static void on_every_rank(void (*run)(fy_bootstrap_t *bootstrap, int rank))
 {
     for (int rank = 0; rank < RANKS; rank++) {
-        seats[rank] = (seat_t){.rank = rank, .run = run};
-        CHECK(pthread_create(&seats[rank].thread, NULL, sit, &seats[rank]) == 0);
+        participants[rank] = (participant_t){.rank = rank, .run = run};
+        CHECK(pthread_create(&participants[rank].thread, NULL, participate, &participants[rank]) ==
+              0);
     }
     for (int rank = 0; rank < RANKS; rank++)
-        CHECK(pthread_join(seats[rank].thread, NULL) == 0);
+        CHECK(pthread_join(participants[rank].thread, NULL) == 0);
 }
 
 static char blobs[RANKS][FY_BLOB_MAX + 1];
