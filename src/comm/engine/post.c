@@ -192,10 +192,12 @@ static fy_op_t *start(post_t *post, const fy_plan_t *plan, fy_ready_t **own)
     if (post->graph)
         fy_graph_add_op(post->graph, op);
     signal_kind_t kind = signal_for(post, plan);
-    if (kind != NO_SIGNAL)
-        fy_ready_add(kind == SHARED_SIGNAL ? post->shared : *own, op);
-    if (kind == OWN_SIGNAL)
+    if (kind == SHARED_SIGNAL)
+        fy_ready_add(post->shared, op);
+    if (kind == OWN_SIGNAL && *own) {
+        fy_ready_add(*own, op);
         *own = (*own)->next;
+    }
     if (packs_now(post, plan))
         op->loaded = op->length;
     if (!post->on.device && !fy_buffer_uploads(&plan->buffer))

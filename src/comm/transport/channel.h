@@ -27,7 +27,7 @@ bool fy_link_write_fragment(fy_link_t *link, const fy_frame_t *frame, const void
 void fy_channel_close(fy_link_t *link, bool tell);
 
 /* The worker's arrival callback. */
-void fy_channel_receive(void *transport, const fy_arrival_t *arrival);
+void fy_channel_receive(void *context, const fy_arrival_t *arrival);
 
 /* Takes what has arrived and sends what was held up. Returns whether anything happened. Unless
  * `thorough` is set, it may leave a worker that has little to do for a later call. */

@@ -27,7 +27,7 @@ void fy_lanes_offer(fy_link_t *link, bool mutual);
 
 /* The frames about lanes that come over the link, and all that arrives over a lane. */
 void fy_lanes_take_frame(fy_link_t *link, const fy_frame_t *frame, const void *payload);
-void fy_lane_receive_unlocked(void *transport, const fy_arrival_t *arrival);
+void fy_lane_receive_unlocked(void *context, const fy_arrival_t *arrival);
 
 /* In either direction. UCX 1.13 aborts if a worker is destroyed in the middle of that. */
 bool fy_lanes_connecting(const fy_link_t *link);
