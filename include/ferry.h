@@ -283,6 +283,11 @@ typedef struct {
 ferry_status_t ferry_post(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
                           ferry_stream_t stream, ferry_request_t *requests);
 
+/** ferry_post, with the stream waiting for all of the operations as it does for ferry_enqueue_send
+ *  and ferry_enqueue_recv. In one call, sends and receives can share one kernel. */
+ferry_status_t ferry_enqueue_batch(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
+                                   ferry_stream_t stream);
+
 /** Connects to `peers` now, so that the first message need not. It waits, up to the deadline, for
  *  their progress threads to answer; the peers need make no call. */
 ferry_status_t ferry_connect(ferry_comm_t *comm, const int *peers, size_t count);

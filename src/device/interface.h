@@ -165,7 +165,9 @@ struct fy_device {
     ferry_device_kind_t kind;
     int index;
     fy_uuid_t uuid;
-    bool can_park; /* valid once prepared */
+    bool can_park;    /* valid once prepared */
+    bool takes_turns; /* the kernels of two processes never run side by side, as without MPS */
+    bool one_queue;   /* all streams share one, so what is queued behind a wait holds them all */
     fy_pool_t staging, bounce;
     fy_slots_t slots;
     fy_workspace_t workspaces[2];

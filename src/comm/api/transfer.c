@@ -1,5 +1,6 @@
 /* The public calls that start transfers. */
 #include "comm/api/check.h"
+#include "comm/engine/batch.h"
 #include "comm/engine/post.h"
 #include "comm/memory/shape.h"
 #include "comm/request/claim.h"
@@ -142,26 +143,43 @@ static ferry_status_t check_batch(const ferry_comm_t *comm, const ferry_op_t *op
     return FERRY_OK;
 }
 
-ferry_status_t ferry_post(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
-                          ferry_stream_t stream, ferry_request_t *requests)
+static ferry_status_t batch(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
+                            ferry_stream_t stream, const call_t *call)
 {
     ferry_status_t status = check_batch(comm, ops, count);
     if (status != FERRY_OK || !count)
         return status;
-    fy_plan_t *plans = malloc(count * sizeof *plans);
+    /* Behind the plans is room for the handles that a wait may need. */
+    fy_plan_t *plans = malloc(count * (sizeof *plans + sizeof(ferry_request_t)));
     if (!plans)
         return fy_fail_memory("a batch");
     for (size_t i = 0; status == FERRY_OK && i < count; i++) {
         const void *op = (const char *)ops + i * ops->struct_size;
-        status = read_op(comm, op, ops->struct_size, requests, &plans[i]);
+        status = read_op(comm, op, ops->struct_size, call->request, &plans[i]);
         if (status != FERRY_OK)
             fy_set_error("ops[%zu]: %s", i, ferry_last_error());
     }
     if (status == FERRY_OK) {
-        fy_trace_push(__func__);
-        status = fy_post_unlocked(comm, plans, count, stream, FY_POST_ONLY, requests, NULL);
+        fy_trace_push(call->name);
+        status = call->form == FY_POST_ONLY
+                     ? fy_post_unlocked(comm, plans, count, stream, call->form, call->request, NULL)
+                     : fy_batch_run(comm, plans, (void *)(plans + count), count, stream);
         fy_trace_pop();
     }
     free(plans);
     return status;
+}
+
+ferry_status_t ferry_post(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
+                          ferry_stream_t stream, ferry_request_t *requests)
+{
+    call_t call = {__func__, .form = FY_POST_ONLY, .request = requests};
+    return batch(comm, ops, count, stream, &call);
+}
+
+ferry_status_t ferry_enqueue_batch(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
+                                   ferry_stream_t stream)
+{
+    call_t call = {__func__, .form = FY_POST_STREAM_WAITS};
+    return batch(comm, ops, count, stream, &call);
 }

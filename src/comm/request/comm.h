@@ -62,6 +62,7 @@ struct ferry_comm {
     int lost;                         /* members other than this one */
     unsigned routes[FY_MEMORY_KINDS]; /* a bit for each that leads to some member */
     uint32_t context;
+    bool polls; /* the user has chosen FERRY_WAIT=poll; wait_mode.h says where that holds */
 
     ferry_status_t status;
     char *why;
