@@ -3,6 +3,7 @@
 #define BENCH_DEVICE_H
 
 #include "devices/pattern.h"
+#include "devices/stencil.h"
 #include "util.h"
 
 enum {
@@ -24,6 +25,8 @@ typedef struct device {
     bool (*holds)(ferry_stream_t stream, const void *buffer, size_t bytes, uint32_t seed);
     /* Adds `steps` to the buffer's markers, and notes the device's time in stamp `stamp`. */
     void (*advance)(ferry_stream_t stream, void *buffer, size_t bytes, int steps, int stamp);
+    /* One step of the solver, which notes the time likewise. */
+    void (*stencil)(ferry_stream_t stream, const stencil_t *stencil, int stamp);
     /* Makes `count` moves of `bytes` each, which do not overlap, and waits for them. */
     void (*move)(ferry_stream_t stream, void *base, const move_t *moves, size_t count,
                  size_t bytes);

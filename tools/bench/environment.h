@@ -5,7 +5,10 @@
 /* Sets a variable unless the user has. `name` must outlive the setting. */
 void environment_default(const char *name, const char *value);
 
-/* environment_restore takes back the defaults given since the mark. */
+/* The same, even if the user has. */
+void environment_override(const char *name, const char *value);
+
+/* environment_restore takes back the settings made since the mark. */
 int environment_mark(void);
 void environment_restore(int mark);
 

@@ -19,7 +19,12 @@ const library_t mpi_library = {.name = "mpi", .summary = "not in this build", .o
 const library_t nccl_library = {.name = "nccl", .summary = "not in this build", .open = absent};
 #endif
 
-const library_t *const libraries[] = {&ferry_library, &mpi_library, &ucx_library, &nccl_library,
+const library_t *const libraries[] = {&ferry_library,
+                                      &ferry_poll_library,
+                                      &ferry_post_library,
+                                      &mpi_library,
+                                      &ucx_library,
+                                      &nccl_library,
                                       NULL};
 
 static library_state_t states[COUNT_OF(libraries)];
@@ -29,7 +34,7 @@ static bool chosen(size_t position)
     for (size_t i = 0; i < options.libraries.count; i++)
         if (options.libraries.items[i] == position)
             return true;
-    return options.libraries.count == 0;
+    return options.libraries.count == 0 && !libraries[position]->on_request;
 }
 
 const library_state_t *library_state(const library_t *library)
@@ -49,6 +54,23 @@ void library_refuse(library_state_t *state, const char *format, ...)
     state->usable = false;
 }
 
+const char *library_objection(const library_t *library, const memory_t *memory)
+{
+    return library->objection ? library->objection(memory) : NULL;
+}
+
+/* NULL if the library can run on any memory of this run. */
+static const char *objection_to_all(const library_t *library)
+{
+    const char *reason = NULL;
+    for (size_t i = 0; i < options.memories.count; i++) {
+        reason = library_objection(library, memories[options.memories.items[i]]);
+        if (!reason)
+            break;
+    }
+    return reason;
+}
+
 /* A rank may be done with a transfer while its library still owes the peer a message. */
 static void progress_all(void)
 {
@@ -63,7 +85,11 @@ void libraries_open(void)
         if (!chosen(i))
             continue;
         states[i].usable = true;
-        libraries[i]->open(&states[i]);
+        const char *reason = objection_to_all(libraries[i]);
+        if (reason)
+            library_refuse(&states[i], "%s", reason);
+        else
+            libraries[i]->open(&states[i]);
     }
     job.idle = progress_all;
 }

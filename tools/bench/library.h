@@ -42,6 +42,7 @@ typedef struct {
     const char *name, *summary;
     bool knows_streams; /* if not, its groups have no stream: the benchmark synchronises first */
     bool gpu_only;
+    bool on_request; /* it runs only if --libraries names it */
 
     /* Every rank calls `open`, and all must come to the same `usable`. */
     void (*open)(library_state_t *state);
@@ -50,6 +51,12 @@ typedef struct {
 
     /* The rest are optional. */
     void (*close)(void);
+    /* Why it cannot run on that memory, or NULL. The answer is the same on every rank. */
+    const char *(*objection)(const memory_t *memory);
+    /* Every rank calls it before each task, and tells whether the library will take part. */
+    void (*stand_by)(bool needed);
+    /* Called before each use, for variants that share their other functions. */
+    void (*select)(void);
     bool (*exchange)(const group_t *group); /* posts and waits, or returns false to decline */
     void (*settle)(void);                   /* after a batch, untimed */
     void (*progress)(void);                 /* while this rank waits for a control message */
@@ -57,20 +64,26 @@ typedef struct {
     void (*all_reduce)(const void *send, void *recv, size_t count, ferry_stream_t stream);
     /* Posts and waits, with the stream as in a group. */
     void (*swap_columns)(const columns_t *columns, ferry_stream_t stream);
+    /* Posts and waits for operations that only Ferry can express. */
+    void (*run_ops)(const ferry_op_t *ops, size_t count, ferry_stream_t stream);
     /* Makes one transfer, and on the receiver names its route. */
     const char *(*route)(const transfer_t *transfer);
 } library_t;
 
 /* Ends with NULL. Ferry is first. */
 extern const library_t *const libraries[];
-extern const library_t ferry_library, mpi_library, ucx_library, nccl_library;
+extern const library_t ferry_library, ferry_poll_library, ferry_post_library, mpi_library,
+    ucx_library, nccl_library;
 
-/* Opens the chosen libraries. Every rank calls these. */
+/* Opens the chosen libraries, once the memories are chosen. Every rank calls these. */
 void libraries_open(void);
 void libraries_close(void);
 
 /* NULL for a library that was not chosen. */
 const library_state_t *library_state(const library_t *library);
+
+/* Why a library cannot run on that memory, or NULL. */
+const char *library_objection(const library_t *library, const memory_t *memory);
 
 /* Marks a library as not usable, with the reason. */
 void library_refuse(library_state_t *state, const char *format, ...)

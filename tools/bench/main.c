@@ -105,12 +105,24 @@ static void use_device(device_t *device)
         device->open(device);
 }
 
+static void report_objections(const memory_t *memory)
+{
+    for (size_t i = 0; libraries[i]; i++) {
+        const library_state_t *state = library_state(libraries[i]);
+        const char *reason = library_objection(libraries[i], memory);
+        if (state && state->usable && reason)
+            report_note("%s: skipped on %s memory: %s", libraries[i]->name, memory->name, reason);
+    }
+}
+
 static void run_on(const memory_t *memory, bool host_only)
 {
     device_t *device = memory->device;
     arena_t arena = {.memory = memory, .bytes = arena_bytes(memory, host_only)};
     if (arena.bytes == 0)
         return;
+    if (!host_only)
+        report_objections(memory);
     use_device(device);
     arena.base = memory->allocate(arena.bytes);
 
@@ -144,6 +156,13 @@ static void check_job(void)
             BENCH_CUDA ? "not every rank has a GPU" : "this build has no CUDA");
 }
 
+static void use_only(const memory_t *memory)
+{
+    for (size_t i = 0; memories[i]; i++)
+        if (memories[i] == memory)
+            options.memories = (list_t){{i}, 1};
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 2 && strcmp(argv[1], STARTUP_OPTION) == 0)
@@ -152,14 +171,14 @@ int main(int argc, char **argv)
     bool choose_memory = options.memories.count == 0;
     job_start(choose_memory || asks_for_gpu());
     check_job();
+    if (choose_memory)
+        use_only(job.on_gpu ? &gpu_memory : &host_memory);
     libraries_open();
     report_start();
 
     if (choose_memory && !job.on_gpu)
         report_note("%s, so this run uses host memory",
                     BENCH_CUDA ? "not every rank has a GPU" : "this build has no CUDA");
-    if (choose_memory)
-        run_on(job.on_gpu ? &gpu_memory : &host_memory, false);
     for (size_t i = 0; i < options.memories.count; i++)
         run_on(memories[options.memories.items[i]], false);
     run_on(&host_memory, true);

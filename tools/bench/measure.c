@@ -23,6 +23,12 @@ static bool takes_part(const task_t *task)
     return task->workload->everyone || job.rank == task->leader || job.rank == task->peer;
 }
 
+static void select_library(const series_t *series)
+{
+    if (series->channel.library->select)
+        series->channel.library->select();
+}
+
 /* Returns the length of the timed part on the leader, the same on every rank. */
 static double run_batch(const task_t *task, series_t *series, bool keep)
 {
@@ -37,6 +43,7 @@ static double run_batch(const task_t *task, series_t *series, bool keep)
                      .leader = leader,
                      .peer = task->workload->everyone ? -1 : other,
                      .samples = series->samples + series->sample_count};
+    select_library(series);
     if (takes_part(task))
         task->workload->run(&batch);
     series->wrong |= batch.wrong;
@@ -67,6 +74,7 @@ static void find_route(const task_t *task, const series_t *series, row_t *row)
     const library_t *library = series->channel.library;
     bool leader = job.rank == task->leader;
     const char *route = series->channel.staged ? "pinned" : "";
+    select_library(series);
     if (library->route && (leader || job.rank == task->peer))
         route = library->route(&(transfer_t){!leader, leader ? task->peer : task->leader,
                                              task->arena->base, task->bytes});
@@ -97,15 +105,19 @@ static row_t summarise(const task_t *task, series_t *series)
     return row;
 }
 
-/* Ferry, if it ran, has the first row. */
-static void compare_with_ferry(const series_t *series, row_t *rows, size_t count)
+/* If `base` ran, gives every other row the figure `name`: its time over that of `base`. */
+static void compare_with(const library_t *base, const char *name, const series_t *series,
+                         row_t *rows, size_t count)
 {
-    if (count < 2 || series[0].channel.library != &ferry_library)
+    size_t own = 0;
+    while (own < count && series[own].channel.library != base)
+        own++;
+    if (count < 2 || own == count)
         return;
-    double ferry = figures_find(&rows[0].figures, "median_us");
-    for (size_t i = 0; !isnan(ferry) && i < count; i++)
-        figures_add(&rows[i].figures, "ferry_speedup",
-                    i == 0 ? NAN : figures_find(&rows[i].figures, "median_us") / ferry);
+    double time = figures_find(&rows[own].figures, "median_us");
+    for (size_t i = 0; !isnan(time) && i < count; i++)
+        figures_add(&rows[i].figures, name,
+                    i == own ? NAN : figures_find(&rows[i].figures, "median_us") / time);
 }
 
 static bool can_run(const task_t *task, const library_t *library)
@@ -113,27 +125,36 @@ static bool can_run(const task_t *task, const library_t *library)
     const library_state_t *state = library_state(library);
     const device_t *device = task->arena->memory->device;
     bool has_streams = library->knows_streams && device->stream.kind != FERRY_STREAM_NONE;
-    if (!state || !state->usable)
+    if (!state || !state->usable || library_objection(library, task->arena->memory))
         return false;
     bool has_columns = library->swap_columns && !channel_stages(library, device);
     return (device->is_gpu || !library->gpu_only) &&
            (library == &ferry_library || !task->workload->ferry_only) &&
            (library->all_reduce || !task->workload->needs_all_reduce) &&
+           (library->run_ops || !task->workload->needs_ops) &&
            (has_columns || !task->workload->needs_columns) &&
            (has_streams || !task->workload->needs_streams) &&
            (!task->workload->needs_graphs || task->arena->memory->device->capture);
+}
+
+static void stand_by(const task_t *task)
+{
+    for (size_t i = 0; libraries[i]; i++)
+        if (libraries[i]->stand_by)
+            libraries[i]->stand_by(can_run(task, libraries[i]));
 }
 
 size_t measure(const task_t *task, row_t rows[ROW_LIMIT])
 {
     size_t batches = task->workload->once ? 1 : (size_t)options.batches, count = 0;
     series_t series[ROW_LIMIT];
+    stand_by(task);
     for (size_t i = 0; libraries[i] && count < ROW_LIMIT; i++) {
         if (!can_run(task, libraries[i]))
             continue;
         series[count] = (series_t){
             .channel = channel_open(libraries[i], task->arena),
-            .rounds = 1,
+            .rounds = task->workload->fixed_rounds ? task->workload->max_rounds : 1,
             .figures = allocate(batches, sizeof(figures_t)),
             .samples = allocate(batches * (size_t)task->workload->max_rounds, sizeof(double))};
         if (!task->workload->once)
@@ -149,6 +170,7 @@ size_t measure(const task_t *task, row_t rows[ROW_LIMIT])
         free(series[i].samples);
         free(series[i].figures);
     }
-    compare_with_ferry(series, rows, count);
+    compare_with(&ferry_library, "ferry_speedup", series, rows, count);
+    compare_with(&ferry_poll_library, "poll_speedup", series, rows, count);
     return count;
 }

@@ -99,7 +99,7 @@ static const char *bootstrap_name(size_t position)
 
 static size_t parse_name(const char *option, const char *text, name_fn *name)
 {
-    char known[256] = "";
+    char known[400] = "";
     for (size_t i = 0; name(i); i++) {
         if (strcasecmp(text, name(i)) == 0)
             return i;

@@ -69,7 +69,7 @@ static void print_heading(const task_t *task, const row_t *row)
 {
     printf("\n%s, %s memory: %s\n", task->workload->name, task->arena->memory->name,
            task->workload->summary);
-    printf("%7s  %s%-8s%-7s", "size", options.all_pairs ? "pair       " : "", "library", "route");
+    printf("%7s  %s%-12s%-7s", "size", options.all_pairs ? "pair       " : "", "library", "route");
     for (int i = 0; i < row->figures.count; i++)
         printf("%*s", width_of(&row->figures.items[i]), row->figures.items[i].name);
     puts("  data");
@@ -111,7 +111,7 @@ static void print_row(const task_t *task, const row_t *row)
             snprintf(pair, sizeof pair, "%d,%d", task->leader, task->peer);
         printf("%-11s", pair);
     }
-    printf("%-8s%-7s", row->library, *row->route ? row->route : "-");
+    printf("%-12s%-7s", row->library, *row->route ? row->route : "-");
     for (int i = 0; i < row->figures.count; i++)
         print_figure(&row->figures.items[i]);
     puts(row->wrong ? "  WRONG" : "  ok");

@@ -10,15 +10,19 @@ extern const workload_t pingpong_workload, bandwidth_workload, two_way_workload,
     rate_workload, exchange_workload, overlap_workload, interference_workload, first_workload,
     graph_workload, ring_workload, allreduce_workload, pending_workload, idle_workload,
     flood_workload, footprint_workload, allocation_workload, pinned_workload, pageable_workload,
-    startup_workload, segments_workload, blocks_workload, column_workload;
+    startup_workload, segments_workload, blocks_workload, column_workload, solver_workload,
+    solver_sum_workload, solver_graph_workload;
 
 const workload_t *const workloads[] = {
-    &pingpong_workload, &bandwidth_workload, &two_way_workload,   &chain_workload,
-    &rate_workload,     &exchange_workload,  &overlap_workload,   &interference_workload,
-    &first_workload,    &graph_workload,     &ring_workload,      &allreduce_workload,
-    &column_workload,   &segments_workload,  &blocks_workload,    &pending_workload,
-    &idle_workload,     &flood_workload,     &footprint_workload, &allocation_workload,
-    &pinned_workload,   &pageable_workload,  &startup_workload,   NULL};
+    &pingpong_workload,  &bandwidth_workload,    &two_way_workload,
+    &chain_workload,     &rate_workload,         &exchange_workload,
+    &overlap_workload,   &interference_workload, &first_workload,
+    &graph_workload,     &ring_workload,         &allreduce_workload,
+    &solver_workload,    &solver_sum_workload,   &solver_graph_workload,
+    &column_workload,    &segments_workload,     &blocks_workload,
+    &pending_workload,   &idle_workload,         &flood_workload,
+    &footprint_workload, &allocation_workload,   &pinned_workload,
+    &pageable_workload,  &startup_workload,      NULL};
 
 enum {
     POISON = 2 * TRANSFER_LIMIT, /* above every other payload number */
@@ -102,6 +106,27 @@ static void finish_device_work(device_t *device)
     device_drain(device);
 }
 
+static void settle(const batch_t *batch)
+{
+    if (batch->channel.library->settle)
+        batch->channel.library->settle();
+}
+
+/* NCCL connects at the first transfer, which must not be in a capture. The first replay of a graph
+ * is CUDA's slowest, so it is not the one that is timed. */
+void batch_capture(batch_t *batch, void (*enqueue)(batch_t *batch))
+{
+    device_t *device = batch->device;
+    enqueue(batch);
+    finish_device_work(device);
+    settle(batch);
+    device->capture(device->stream);
+    enqueue(batch);
+    device->instantiate(device->stream);
+    device->replay(device->stream);
+    finish_device_work(device);
+}
+
 static void meet(const batch_t *batch)
 {
     if (batch->peer < 0)
@@ -123,8 +148,7 @@ double batch_stop(batch_t *batch)
 {
     finish_device_work(batch->device);
     batch->seconds = now() - batch->start;
-    if (batch->channel.library->settle)
-        batch->channel.library->settle();
+    settle(batch);
     /* A rank that checked its data now would slow those still being timed. */
     meet(batch);
     return batch->seconds;

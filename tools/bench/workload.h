@@ -48,14 +48,16 @@ typedef struct {
     size_t (*slots)(size_t bytes); /* how many buffers it needs; NULL for one */
     size_t size;                   /* the default size, or 0 for the sweep */
     int max_rounds;                /* 0 if a batch has a length of its own */
+    bool fixed_rounds;             /* a batch has max_rounds, whatever the time budget */
     bool everyone;                 /* all ranks take part, not a pair */
     bool needs_streams;            /* only for libraries and memory that have them */
     bool needs_graphs;             /* only for GPU memory */
     bool needs_all_reduce;
     bool needs_columns;
-    bool ferry_only;
-    bool host_only; /* it uses host buffers of its own, so --memory does not apply */
-    bool once;      /* one batch and no warm-up, for figures that are not times */
+    bool needs_ops;
+    bool ferry_only; /* it calls Ferry itself, so not for the variants either */
+    bool host_only;  /* it uses host buffers of its own, so --memory does not apply */
+    bool once;       /* one batch and no warm-up, for figures that are not times */
 } workload_t;
 
 /* Ends with NULL. */
@@ -78,6 +80,9 @@ void batch_advance(batch_t *batch, size_t slot, int round);
 /* One transfer of a slot, on which the stream waits or, with ferry_no_stream(), the host. */
 void batch_send(batch_t *batch, size_t slot, int peer, ferry_stream_t stream);
 void batch_recv(batch_t *batch, size_t slot, int peer, ferry_stream_t stream);
+
+/* Makes the device's graph of what `enqueue` puts on the stream. That work runs twice meanwhile. */
+void batch_capture(batch_t *batch, void (*enqueue)(batch_t *batch));
 
 /* Waits for the device and the other ranks, and starts the clock. */
 void batch_start(batch_t *batch);

@@ -89,6 +89,30 @@ static void advance(ferry_stream_t stream, void *buffer, size_t bytes, int steps
     run(stream, advance_task, task);
 }
 
+typedef struct {
+    stencil_t stencil;
+    int stamp;
+} step_t;
+
+static void stencil_task(void *argument)
+{
+    step_t step = *(step_t *)argument;
+    free(argument);
+    times[step.stamp] = (uint64_t)(now() * 1e9);
+    for (size_t row = 0; row < step.stencil.rows; row++)
+        for (size_t word = 0; word < step.stencil.words; word++)
+            stencil_apply(&step.stencil, row, word);
+    if (step.stencil.tally)
+        tally_advance(step.stencil.tally, step.stencil.rank);
+}
+
+static void stencil(ferry_stream_t stream, const stencil_t *shape, int stamp)
+{
+    step_t *step = allocate(1, sizeof *step);
+    *step = (step_t){*shape, stamp};
+    run(stream, stencil_task, step);
+}
+
 static const uint64_t *stamps(ferry_stream_t stream)
 {
     synchronize(stream);
@@ -154,6 +178,7 @@ static device_t host_device = {.synchronize = synchronize,
                                .holds = holds,
                                .move = move,
                                .advance = advance,
+                               .stencil = stencil,
                                .stamps = stamps,
                                .multiply = multiply};
 
@@ -164,6 +189,7 @@ static device_t cpu_device = {.open = open_streams,
                               .holds = holds,
                               .move = move,
                               .advance = advance,
+                              .stencil = stencil,
                               .stamps = stamps,
                               .multiply = multiply,
                               .copy = copy,

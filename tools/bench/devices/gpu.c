@@ -139,6 +139,11 @@ static void advance(ferry_stream_t stream, void *buffer, size_t bytes, int steps
     launch_advance(stream.handle, buffer, bytes, steps, &results->stamps[stamp]);
 }
 
+static void stencil(ferry_stream_t stream, const stencil_t *shape, int stamp)
+{
+    launch_stencil(stream.handle, shape, &results->stamps[stamp]);
+}
+
 static const uint64_t *stamps(ferry_stream_t stream)
 {
     return fetch_results(stream)->stamps;
@@ -157,6 +162,7 @@ static void load_kernels(ferry_stream_t stream)
     float *scratch = matrices + MATRIX_ITEMS;
     multiply(stream);
     launch_move(stream.handle, NULL, NULL, 0, 0);
+    stencil(stream, &(stencil_t){.rows = 1}, 0);
     fill(stream, scratch, bytes, 1);
     bool accepts = holds(stream, scratch, bytes, 1);
     advance(stream, scratch, bytes, 1, 0);
@@ -195,9 +201,10 @@ static void close_device(device_t *device)
 
 static cudaGraphExec_t executable;
 
+/* The stricter modes would forbid calls that the libraries make on threads of their own. */
 static void capture(ferry_stream_t stream)
 {
-    CUDA(cudaStreamBeginCapture(stream.handle, cudaStreamCaptureModeGlobal));
+    CUDA(cudaStreamBeginCapture(stream.handle, cudaStreamCaptureModeRelaxed));
 }
 
 static void instantiate(ferry_stream_t stream)
@@ -227,6 +234,7 @@ device_t cuda_device = {.is_gpu = true,
                         .holds = holds,
                         .move = move,
                         .advance = advance,
+                        .stencil = stencil,
                         .stamps = stamps,
                         .multiply = multiply,
                         .copy = copy,

@@ -5,11 +5,19 @@ namespace
 {
 
 constexpr unsigned THREADS = 256;
+constexpr unsigned STENCIL_THREADS = 512;
 constexpr unsigned TILE = 16;
 
 __device__ size_t first_index()
 {
     return blockIdx.x * size_t{THREADS} + threadIdx.x;
+}
+
+__device__ uint64_t nanoseconds()
+{
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
 }
 
 __global__ void fill(uint8_t *buffer, size_t bytes, uint32_t seed)
@@ -34,11 +42,20 @@ __global__ void compare(const uint8_t *buffer, size_t bytes, uint32_t seed, uint
 __global__ void advance(uint8_t *buffer, size_t bytes, int steps, uint64_t *stamp)
 {
     pattern_advance(buffer, bytes, threadIdx.x, steps);
-    if (threadIdx.x == 0) {
-        uint64_t time;
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-        *stamp = time;
-    }
+    if (threadIdx.x == 0)
+        *stamp = nanoseconds();
+}
+
+__global__ void step(stencil_t stencil, uint64_t *stamp)
+{
+    size_t row = blockIdx.y, word = blockIdx.x * size_t{STENCIL_THREADS} + threadIdx.x;
+    if (word < stencil.words)
+        stencil_apply(&stencil, row, word);
+    if (row != 0 || word != 0)
+        return;
+    *stamp = nanoseconds();
+    if (stencil.tally)
+        tally_advance(stencil.tally, stencil.rank);
 }
 
 __global__ void move(uint8_t *base, const move_t *moves, size_t count, size_t bytes)
@@ -90,6 +107,13 @@ void launch_compare(cudaStream_t stream, const void *buffer, size_t bytes, uint3
 void launch_advance(cudaStream_t stream, void *buffer, size_t bytes, int steps, uint64_t *stamp)
 {
     advance<<<1, MARKER_LIMIT, 0, stream>>>(static_cast<uint8_t *>(buffer), bytes, steps, stamp);
+}
+
+void launch_stencil(cudaStream_t stream, const stencil_t *stencil, uint64_t *stamp)
+{
+    size_t across = stencil->words ? (stencil->words - 1) / STENCIL_THREADS + 1 : 1;
+    dim3 blocks(static_cast<unsigned>(across), static_cast<unsigned>(stencil->rows));
+    step<<<blocks, STENCIL_THREADS, 0, stream>>>(*stencil, stamp);
 }
 
 void launch_move(cudaStream_t stream, void *base, const move_t *moves, size_t count, size_t bytes)

@@ -3,6 +3,7 @@
 #define BENCH_DEVICES_KERNELS_H
 
 #include "devices/pattern.h"
+#include "devices/stencil.h"
 
 #include <cuda_runtime_api.h>
 #include <stddef.h>
@@ -21,6 +22,7 @@ void launch_fill(cudaStream_t stream, void *buffer, size_t bytes, uint32_t seed)
 void launch_compare(cudaStream_t stream, const void *buffer, size_t bytes, uint32_t seed,
                     uint64_t *differs);
 void launch_advance(cudaStream_t stream, void *buffer, size_t bytes, int steps, uint64_t *stamp);
+void launch_stencil(cudaStream_t stream, const stencil_t *stencil, uint64_t *stamp);
 void launch_move(cudaStream_t stream, void *base, const move_t *moves, size_t count, size_t bytes);
 void launch_square(cudaStream_t stream, const float *factor, float *product);
 

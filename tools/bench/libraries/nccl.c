@@ -64,6 +64,7 @@ static void tune(void)
         environment_default("NCCL_IB_DISABLE", "1");
     } else if (job.shared_gpu) {
         environment_default("NCCL_MULTI_RANK_GPU_ENABLE", "1"); /* since 2.30 */
+        environment_default("NCCL_NVLS_ENABLE", "0"); /* multicast needs a GPU for each rank */
     }
 }
 

@@ -29,15 +29,9 @@ static void enqueue_rounds(batch_t *batch, int previous, int next)
     }
 }
 
-/* The first replay of a graph is CUDA's slowest, so it is not the one that is timed. */
-static void capture_rounds(batch_t *batch, int previous, int next)
+static void enqueue_for_pair(batch_t *batch)
 {
-    device_t *device = batch->device;
-    device->capture(device->stream);
-    enqueue_rounds(batch, previous, next);
-    device->instantiate(device->stream);
-    device->replay(device->stream);
-    device_drain(device);
+    enqueue_rounds(batch, batch->peer, batch->peer);
 }
 
 /* This rank is `position` hops after the leader in a loop of `hops`. */
@@ -47,7 +41,7 @@ static void pass_round(batch_t *batch, int previous, int next, int position, int
     device_t *device = batch->device;
     size_t last = batch->leader ? 1 : 0;
     if (by_graph)
-        capture_rounds(batch, previous, next);
+        batch_capture(batch, enqueue_for_pair);
     if (batch->leader)
         batch_fill(batch, 0, 0);
     batch_poison(batch, last);
@@ -98,8 +92,8 @@ const workload_t graph_workload = {.name = "graph",
                                    .run = run_graph,
                                    .slots = slots,
                                    .max_rounds = ROUNDS,
-                                   .needs_graphs = true,
-                                   .ferry_only = true};
+                                   .needs_streams = true,
+                                   .needs_graphs = true};
 
 const workload_t ring_workload = {.name = "ring",
                                   .summary = "time per hop of the chain through every rank",

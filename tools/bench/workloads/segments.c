@@ -1,6 +1,5 @@
 /* Messages of many blocks, which each side shuffles within one allocation, in stream order. The
  * size is that of a block. The leader receives, and takes the last round in another order. */
-#include "job.h"
 #include "options.h"
 #include "workload.h"
 
@@ -60,10 +59,8 @@ static cost_t time_rounds(batch_t *whole, const ferry_op_t *op, const ferry_op_t
 {
     ferry_stream_t stream = whole->device->stream;
     batch_start(whole);
-    for (int round = 1; round <= whole->rounds; round++) {
-        must(ferry_post(job.comm, round < whole->rounds ? op : last, 1, stream, NULL));
-        must(ferry_enqueue_flush(job.comm, stream));
-    }
+    for (int round = 1; round <= whole->rounds; round++)
+        whole->channel.library->run_ops(round < whole->rounds ? op : last, 1, stream);
     double host_seconds = now() - whole->start;
     return (cost_t){batch_stop(whole) / whole->rounds, host_seconds / whole->rounds};
 }
@@ -146,7 +143,7 @@ const workload_t segments_workload = {.name = "segments",
                                       .slots = segments_slots,
                                       .size = 32 * KIB,
                                       .max_rounds = ROUNDS,
-                                      .ferry_only = true};
+                                      .needs_ops = true};
 
 const workload_t blocks_workload = {.name = "blocks",
                                     .summary =
@@ -155,4 +152,4 @@ const workload_t blocks_workload = {.name = "blocks",
                                     .slots = blocks_slots,
                                     .size = 4 * KIB,
                                     .max_rounds = ROUNDS,
-                                    .ferry_only = true};
+                                    .needs_ops = true};
