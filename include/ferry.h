@@ -123,6 +123,14 @@ typedef struct ferry_comm ferry_comm_t;
  *  Ferry calls it a few times inside ferry_comm_create, with equal `bytes` on every rank. */
 typedef int (*ferry_allgather_fn)(void *context, const void *mine, void *all, size_t bytes);
 
+/** How a stream waits for a transfer. Ranks need not agree. Those that share a GPU without MPS
+ *  always park; ferry_comm_dump tells which mode holds. */
+typedef enum {
+    FERRY_WAIT_DEFAULT = 0, /**< As the variable FERRY_WAIT says. */
+    FERRY_WAIT_PARK = 1,    /**< On a flag, which holds no SM. */
+    FERRY_WAIT_POLL = 2     /**< In a small kernel, which answers sooner and slows other kernels. */
+} ferry_wait_mode_t;
+
 /** Start from FERRY_CONFIG_INIT. A field left at zero takes its FERRY_* variable or default. */
 typedef struct ferry_config {
     size_t struct_size;
@@ -138,13 +146,19 @@ typedef struct ferry_config {
     size_t unexpected_limit;      /**< FERRY_UNEXPECTED_LIMIT. */
     size_t staging_limit;         /**< FERRY_STAGING_LIMIT. */
     ferry_route_t route;          /**< FERRY_ROUTE. */
-    uint32_t reserved32;
+    /* clang-format off */
+#ifdef __GNUC__
+    __extension__ /* C99 has no unnamed unions */
+#endif
+    union {
+        uint32_t reserved32;    /**< The name of `wait` in programs that leave it at zero. */
+        ferry_wait_mode_t wait; /**< FERRY_WAIT. Splits inherit it. */
+    };
 } ferry_config_t;
 
 #define FERRY_CONFIG_INIT                                                                          \
-    {                                                                                              \
-        sizeof(ferry_config_t), NULL, NULL, 0, 0, 0, 0, 0, 0, FERRY_ROUTE_AUTO, 0                  \
-    }
+    {sizeof(ferry_config_t), NULL, NULL, 0, 0, 0, 0, 0, 0, FERRY_ROUTE_AUTO, {0}}
+/* clang-format on */
 
 /** Joins the job. Every rank calls it. `config` may be NULL. Without a launcher the size is 1. */
 ferry_status_t ferry_comm_create(const ferry_config_t *config, ferry_comm_t **comm);
@@ -198,7 +212,8 @@ typedef struct {
 
 ferry_status_t ferry_peer_info(ferry_comm_t *comm, int peer, ferry_peer_info_t *info);
 
-/** Lists the transfers that `comm` waits for, and the messages that no receive has matched.
+/** Lists the transfers that `comm` waits for, and the messages that no receive has matched. The
+ *  last line starts with "Stream waits: " and gives the mode that holds on this rank.
  *  Like snprintf, it truncates to `capacity` and returns the length of the whole text. */
 size_t ferry_comm_dump(ferry_comm_t *comm, char *text, size_t capacity);
 

@@ -171,10 +171,13 @@ static PyObject *comm_new(PyTypeObject *type, PyObject *arguments, PyObject *key
     ferry_config_t config = FERRY_CONFIG_INIT;
     PyObject *allgather;
     long long timeout_ms;
+    int wait;
     (void)keywords;
-    if (!PyArg_ParseTuple(arguments, "OiiL", &allgather, &config.rank, &config.size, &timeout_ms))
+    if (!PyArg_ParseTuple(arguments, "OiiLi", &allgather, &config.rank, &config.size, &timeout_ms,
+                          &wait))
         return NULL;
     config.timeout_ms = timeout_ms;
+    config.wait = (ferry_wait_mode_t)wait;
     fy_py_comm_t *comm = (fy_py_comm_t *)PyType_GenericAlloc(type, 0);
     if (!comm)
         return NULL;

@@ -47,6 +47,10 @@ static const fy_setting_t table[] = {
     {ROW(CUDA, switch, cuda, "on"), .help = "`off` keeps Ferry from loading the CUDA driver."},
     {ROW(RINGS, switch, rings, "on"),
      .help = "Where UCX chooses shared memory, gives each pair of ranks a queue of its own."},
+    {ROW(WAIT, choice, wait, "park"), .words = "park|poll",
+     .help =
+         "How a stream [waits](api.md#choose-how-streams-wait): parked on a flag, or in a small "
+         "kernel that polls. Ranks may differ."},
     {ROW(HOST_WAITS, switch, host_waits, "off"),
      .help = "Makes the calling thread wait wherever a stream would."},
     {ROW(SYNC_SENDS, switch, sync_sends, "off"),

@@ -28,6 +28,11 @@ typedef enum {
 } fy_ipc_choice_t;
 
 typedef enum {
+    FY_WAIT_CHOICE_PARK,
+    FY_WAIT_CHOICE_POLL
+} fy_wait_choice_t;
+
+typedef enum {
     FY_AFFINITY_WIDE, /* Ferry's threads may leave the cores that the launcher bound the rank to */
     FY_AFFINITY_INHERIT /* they stay there */
 } fy_affinity_choice_t;
@@ -50,6 +55,7 @@ typedef struct {
     /* Routes */
     int route;       /* FERRY_ROUTE: ferry_route_t */
     int ipc;         /* FERRY_IPC: fy_ipc_choice_t */
+    int wait;        /* FERRY_WAIT: fy_wait_choice_t */
     bool cuda;       /* FERRY_CUDA */
     bool rings;      /* FERRY_RINGS */
     bool host_waits; /* FERRY_HOST_WAITS */

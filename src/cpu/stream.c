@@ -106,6 +106,13 @@ static ferry_status_t start_queue(queue_t **started)
     return FERRY_OK;
 }
 
+bool fy_cpu_streams_share_queue(void)
+{
+    fy_settings_t settings;
+    fy_settings_read(&settings);
+    return settings.cpu_queue > 0;
+}
+
 ferry_status_t fy_cpu_stream_create(fy_cpu_stream_t **stream)
 {
     static uint64_t identities;

@@ -13,6 +13,9 @@ typedef struct fy_cpu_task {
     void (*run)(struct fy_cpu_task *task);
 } fy_cpu_task_t;
 
+/* For the device's `one_queue`. It reads the environment, so call it once. */
+bool fy_cpu_streams_share_queue(void);
+
 ferry_status_t fy_cpu_stream_create(fy_cpu_stream_t **stream);
 
 /* The stream's tasks still run. It waits for them only if no other stream shares the thread. */

@@ -6,4 +6,7 @@
 
 extern const fy_backend_t fy_cuda_backend;
 
+/* Whether the GPU runs the kernels of one process at a time. It makes no context. */
+bool fy_cuda_takes_turns(int index);
+
 #endif

@@ -1,8 +1,12 @@
 /* The device of each context. Nothing here makes a context but fy_cuda_device. */
+#include "cuda/backend.h"
 #include "cuda/gpu.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+/* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which the oldest headers that Ferry builds with lack. */
+#define ATTRIBUTE_MPS_ENABLED ((CUdevice_attribute)133)
 
 static pthread_mutex_t gpus_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(fy_gpu_t *) gpus_known;
@@ -44,6 +48,19 @@ fy_uuid_t fy_cuda_uuid(CUdevice ordinal)
     return uuid;
 }
 
+/* A driver that is too old to tell is taken to have no MPS: parking is right either way. */
+bool fy_cuda_takes_turns(int index)
+{
+    int mps = 0;
+    return fy_cu.DeviceGetAttribute(&mps, ATTRIBUTE_MPS_ENABLED, index) != CUDA_SUCCESS || !mps;
+}
+
+static bool has_one_queue(void)
+{
+    const char *connections = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    return connections && strtol(connections, NULL, 10) == 1;
+}
+
 static fy_gpu_t *find(unsigned long long context_id)
 {
     fy_gpu_t *gpu = gpus_known;
@@ -74,6 +91,8 @@ static ferry_status_t add(CUcontext context, unsigned long long context_id)
     }
     fy_device_init(&gpu->device, &gpu_ops, (ferry_device_t){FERRY_DEVICE_CUDA, ordinal});
     gpu->device.uuid = fy_cuda_uuid(ordinal);
+    gpu->device.takes_turns = fy_cuda_takes_turns(ordinal);
+    gpu->device.one_queue = has_one_queue();
     gpu->multiprocessors = (unsigned)multiprocessors;
     gpu->next = gpus_known;
     gpus_known = gpu;

@@ -102,6 +102,16 @@ fy_device_t *fy_gpus_current(void)
     return backends[FY_GPU_KIND] ? backends[FY_GPU_KIND]->current() : NULL;
 }
 
+uint32_t fy_gpus_taking_turns(void)
+{
+    uint32_t gpus = 0;
+#ifdef FY_WITH_CUDA
+    for (int i = 0; i < fy_gpus_count(); i++)
+        gpus |= (uint32_t)fy_cuda_takes_turns(i) << i;
+#endif
+    return gpus;
+}
+
 void fy_gpus_locate(const void *pointer, size_t bytes, ferry_memory_info_t *info)
 {
     if (backends[FY_GPU_KIND])

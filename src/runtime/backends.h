@@ -37,6 +37,9 @@ void fy_gpus_locate(const void *pointer, size_t bytes, ferry_memory_info_t *info
 void fy_gpus_describe(fy_text_t *text);
 void fy_gpus_survey(fy_gpus_t *gpus); /* in query.c, since it asks which are open */
 
+/* A bit for each GPU whose device has `takes_turns`, or would have. It makes no context. */
+uint32_t fy_gpus_taking_turns(void);
+
 /* Ranges for a profiler. They cost next to nothing without one. */
 void fy_trace_push(const char *name);
 void fy_trace_pop(void);

@@ -97,22 +97,19 @@ static void check_defaults(void)
     CHECK(s.cuda && !s.host_waits && !s.sync_sends && s.copy_blocks == 32);
     CHECK(s.eager_limit == 8000 && s.unexpected_limit == 64 << 20 && s.staging_limit == SIZE_MAX);
     CHECK(s.pool_idle == 5 * FY_SECOND && s.spin == 2 * FY_MS && s.affinity == FY_AFFINITY_WIDE);
+    CHECK(s.wait == FY_WAIT_CHOICE_PARK);
     CHECK(s.cpu_queue == 0 && s.log == FERRY_LOG_WARN && s.dump_socket);
 }
 
 static void check_enumerations(void)
 {
     fy_settings_t s;
-    char *entries[] = {"FERRY_BOOTSTRAP=tcp",
-                       "FERRY_CONNECT=lazy",
-                       "FERRY_ROUTE=staged",
-                       "FERRY_IPC=no-map",
-                       "FERRY_AFFINITY=inherit",
-                       "FERRY_LOG=debug",
-                       NULL};
+    char *entries[] = {
+        "FERRY_BOOTSTRAP=tcp",    "FERRY_CONNECT=lazy", "FERRY_ROUTE=staged", "FERRY_IPC=no-map",
+        "FERRY_AFFINITY=inherit", "FERRY_LOG=debug",    "FERRY_WAIT=poll",    NULL};
     CHECK(fy_settings_parse(entries, &s) == FERRY_OK);
     CHECK(s.bootstrap == FY_BOOTSTRAP_TCP && s.connect == FY_CONNECT_LAZY);
-    CHECK(s.route == FERRY_ROUTE_STAGED && s.ipc == FY_IPC_NO_MAP);
+    CHECK(s.route == FERRY_ROUTE_STAGED && s.ipc == FY_IPC_NO_MAP && s.wait == FY_WAIT_CHOICE_POLL);
     CHECK(s.affinity == FY_AFFINITY_INHERIT && s.log == FERRY_LOG_DEBUG);
 }
 

@@ -41,7 +41,7 @@ class Exports(Case):
         self.assertEqual(self.symbols("-D", f"{BUILD}/lib/libferry.so", but="A"), self.declared())
 
     def test_the_export_list_names_the_same(self) -> None:
-        listed = re.findall(r"(\w+);", (SOURCE / "src" / "exports.map").read_text())
+        listed = re.findall(r"(?m)^ +(\w+);", (SOURCE / "src" / "exports.map").read_text())
         self.assertCountEqual(listed, self.declared())
 
     def test_the_static_library_adds_only_names_with_the_internal_prefix(self) -> None:

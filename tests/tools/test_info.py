@@ -53,6 +53,13 @@ class Info(Case):
         text = self.succeeds(plain_ranks(2, INFO, env={"FERRY_ROUTE": "staged", "UCX_TLS": "tcp"}))
         self.assertEqual(PEER.findall(text), [("1", "staged", "tcp"), ("0", "staged", "tcp")])
 
+    def test_each_rank_tells_its_wait_mode(self) -> None:
+        self.assertIn("\nStream waits: park\n", self.succeeds(run(INFO, env={"FERRY_WAIT": ""})))
+        polling = {"FERRY_WAIT": "poll", "FERRY_CUDA": "off"}
+        text = self.succeeds(plain_ranks(2, INFO, env=polling))
+        self.assertEqual(re.findall(r"^  Stream waits: (.+)$", text, re.MULTILINE), ["poll"] * 2)
+        self.fails(run(INFO, env={"FERRY_WAIT": "spin"}), 1, "FERRY_WAIT", "park or poll")
+
     def test_dump_of_a_process_without_ferry(self) -> None:
         self.fails(run(INFO, "--dump", str(os.getpid())), 1, "has no Ferry communicator")
 

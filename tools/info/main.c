@@ -13,7 +13,7 @@ enum {
 
 static const char usage[] =
     "usage: ferry-info             versions, UCX and its transports, GPUs, launcher and settings\n"
-    "       mpirun ... ferry-info  the same for rank 0, then each rank's route to each peer\n"
+    "       mpirun ... ferry-info  the same for rank 0, then each rank's wait mode and routes\n"
     "       ferry-info --dump PID  what a running process waits for, and the messages it holds\n"
     "       ferry-info --help | --version\n";
 
@@ -41,6 +41,15 @@ static int print_description(void)
     return fflush(stdout) == 0 ? EXIT_SUCCESS : complain("cannot write to stdout");
 }
 
+/* The dump of a new communicator has at most a line for each rank, and lists a thousand. */
+static void read_wait_mode(ferry_comm_t *comm, char line[WAIT_MODE_MAX])
+{
+    static char dump[1 << 20];
+    ferry_comm_dump(comm, dump, sizeof dump);
+    const char *found = strstr(dump, "Stream waits: ");
+    snprintf(line, WAIT_MODE_MAX, "%.*s", WAIT_MODE_MAX - 1, found ? found : "\n");
+}
+
 static int describe_job(void)
 {
     ferry_comm_t *comm;
@@ -50,9 +59,13 @@ static int describe_job(void)
         print_description();
         return EXIT_FAILURE;
     }
+    char wait_mode[WAIT_MODE_MAX] = "";
+    read_wait_mode(comm, wait_mode);
     int status = ferry_rank(comm) == 0 ? print_description() : EXIT_SUCCESS;
     if (ferry_size(comm) > 1)
-        status |= print_peers(comm);
+        status |= print_peers(comm, wait_mode);
+    else
+        fputs(wait_mode, stdout);
     if (ferry_comm_destroy(comm) != FERRY_OK)
         status = complain("%s", ferry_last_error());
     return status;

@@ -8,7 +8,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from . import _core
 from ._buffers import locate, stream_handle
@@ -83,6 +83,13 @@ def _milliseconds(timeout: float | None) -> int:
     return math.ceil(timeout * 1000) if timeout < 1e9 else -1
 
 
+def _wait_mode(wait: str | None) -> int:
+    modes = (None, "park", "poll")  # in the order of ferry_wait_mode_t
+    if wait not in modes:
+        raise InvalidError(f"wait is {wait!r}, and must be 'park' or 'poll'")
+    return modes.index(wait)
+
+
 def _reap(core: _core.Comm, closed: threading.Event) -> None:
     while not closed.wait(_REAP_SECONDS):
         core.reap()
@@ -110,19 +117,22 @@ class Communicator:
 
     Every rank makes one, and by default they find each other through the launcher. Otherwise give
     `rank`, `size`, and an `allgather` that returns the bytes of all ranks, joined in rank order.
-    `timeout`, in seconds, replaces FERRY_TIMEOUT.
+    `timeout`, in seconds, replaces FERRY_TIMEOUT, and `wait` replaces FERRY_WAIT.
     """
 
     def __init__(
         self,
         *,
         timeout: float | None = None,
+        wait: Literal["park", "poll"] | None = None,
         allgather: Callable[[bytes], bytes] | None = None,
         rank: int = 0,
         size: int = 0,
     ) -> None:
         with contextlib.nullcontext() if allgather else _fatal_interrupts():
-            self._core = core = _core.Comm(allgather, rank, size, _milliseconds(timeout))
+            self._core = core = _core.Comm(
+                allgather, rank, size, _milliseconds(timeout), _wait_mode(wait)
+            )
         self.rank, self.size = core.rank, core.size
         self.local_rank, self.local_size = core.local_rank, core.local_size
         closed = threading.Event()

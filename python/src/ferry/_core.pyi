@@ -39,7 +39,13 @@ class Comm:
     local_rank: int
     local_size: int
     def __new__(
-        cls, allgather: Callable[[bytes], bytes] | None, rank: int, size: int, timeout_ms: int, /
+        cls,
+        allgather: Callable[[bytes], bytes] | None,
+        rank: int,
+        size: int,
+        timeout_ms: int,
+        wait: int,
+        /,
     ) -> Comm: ...
     def send(
         self, address: int, size: int, peer: int, tag: int, stream: int | None, owner: object, /

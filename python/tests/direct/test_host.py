@@ -142,6 +142,14 @@ def test_the_deadline_names_the_transfer() -> None:
             alone.send(b"x", 0)
 
 
+def test_the_wait_mode_is_chosen() -> None:
+    for mode in ("park", "poll"):
+        with Communicator(allgather=lambda mine: mine, size=1, wait=mode) as alone:
+            assert f"Stream waits: {mode}" in alone.dump()
+    with pytest.raises(ferry.InvalidError, match="'spin'"):
+        Communicator(allgather=lambda mine: mine, size=1, wait="spin")  # type: ignore[arg-type]
+
+
 def test_ctrl_c_ends_a_wait_and_withdraws_the_receive(comm: Communicator) -> None:
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     abandoned, into = bytearray(2), bytearray(2)

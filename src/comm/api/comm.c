@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum {
-    FIRST_CONFIG = offsetof(ferry_config_t, reserved32) + sizeof(uint32_t),
+    FIRST_CONFIG = offsetof(ferry_config_t, wait) + sizeof(ferry_wait_mode_t),
     LARGEST_CONFIG = 4096
 };
 
@@ -49,8 +49,8 @@ static ferry_status_t check_config(const ferry_config_t *config)
                        config->bootstrap_timeout_ms);
     if (config->route && !fy_route_find(config->route))
         return fy_fail(FERRY_ERR_INVALID, "config->route %d is no route", (int)config->route);
-    if (config->reserved32)
-        return fy_fail(FERRY_ERR_INVALID, "config->reserved32 is not zero");
+    if ((unsigned)config->wait > FERRY_WAIT_POLL)
+        return fy_fail(FERRY_ERR_INVALID, "config->wait %d is no wait mode", (int)config->wait);
     return FERRY_OK;
 }
 
@@ -66,6 +66,9 @@ static void apply_config(const ferry_config_t *config, fy_settings_t *settings)
         settings->staging_limit = config->staging_limit;
     if (config->route)
         settings->route = (int)config->route;
+    if (config->wait)
+        settings->wait =
+            config->wait == FERRY_WAIT_POLL ? FY_WAIT_CHOICE_POLL : FY_WAIT_CHOICE_PARK;
 }
 
 ferry_status_t ferry_comm_create(const ferry_config_t *config, ferry_comm_t **comm)

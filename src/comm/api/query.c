@@ -2,6 +2,7 @@
 #include "comm/api/check.h"
 #include "comm/engine/progress.h"
 #include "comm/request/report.h"
+#include "comm/request/wait_mode.h"
 #include "comm/transport/health.h"
 
 #include <stdio.h>
@@ -110,6 +111,7 @@ size_t ferry_comm_dump(ferry_comm_t *comm, char *text, size_t capacity)
         return 0;
     fy_lock(comm->core);
     fy_report_dump(comm, DUMP_ITEMS, &out);
+    fy_wait_mode_describe(comm, &out);
     fy_unlock(comm->core);
     return out.length;
 }

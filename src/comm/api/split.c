@@ -89,6 +89,8 @@ ferry_status_t ferry_comm_split(ferry_comm_t *comm, int color, int key, ferry_co
     ferry_status_t mine = status == FERRY_OK && color != FERRY_NO_COLOR
                               ? fy_comm_add(comm->requests, comm->size, &made)
                               : FERRY_OK;
+    if (made)
+        made->polls = comm->polls;
     fy_unlock(comm->core);
     choices[0] = (choice_t){color, key, comm->rank, made ? made->context : 0};
     if (status == FERRY_OK)

@@ -1,6 +1,7 @@
 #include "comm/engine/dump.h"
 
 #include "comm/request/report.h"
+#include "comm/request/wait_mode.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,8 +51,11 @@ void fy_dump_serve(fy_engine_t *engine)
     char *lines = is_entitled(client) ? malloc(SOCKET_BYTES) : NULL;
     if (lines) {
         fy_text_t text = fy_text(lines, SOCKET_BYTES);
-        FY_EACH (node, &engine->requests.comms)
-            fy_report_dump(FY_OWNER(node, ferry_comm_t, node), SOCKET_ITEMS, &text);
+        FY_EACH (node, &engine->requests.comms) {
+            const ferry_comm_t *comm = FY_OWNER(node, ferry_comm_t, node);
+            fy_report_dump(comm, SOCKET_ITEMS, &text);
+            fy_wait_mode_describe(comm, &text);
+        }
         send(client, lines, FY_MIN(text.length, SOCKET_BYTES - 1), MSG_NOSIGNAL);
     }
     free(lines);

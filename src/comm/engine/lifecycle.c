@@ -10,6 +10,7 @@
 #include "comm/memory/layout.h"
 #include "comm/request/op_pool.h"
 #include "comm/route/routes.h"
+#include "comm/transport/gpu_sharing.h"
 #include "comm/transport/tcp_thread.h"
 #include "comm/transport/transport.h"
 #include "device/reclaim.h"
@@ -80,6 +81,22 @@ static ferry_status_t exchange_infos(fy_engine_t *engine, fy_bootstrap_t *bootst
     return status;
 }
 
+/* A rank info that is malformed fails the start in add_members. */
+static void find_shared_gpus(fy_engine_t *engine, const fy_rank_info_t *mine)
+{
+    const fy_gathered_t *infos = &engine->rank_infos;
+    fy_gpu_users_t users;
+    fy_gpu_users_init(&users, mine);
+    for (int peer = 0; mine->gpu_count && peer < engine->core.size; peer++) {
+        fy_rank_info_t theirs;
+        if (fy_rank_info_read(infos->data + infos->offsets[peer],
+                              infos->offsets[peer + 1] - infos->offsets[peer], &theirs))
+            fy_gpu_users_add(&users, &theirs);
+    }
+    engine->transport.gpus.in_use = mine->gpus_in_use;
+    engine->transport.gpus.taking_turns = fy_gpu_users_shared(&users) & fy_gpus_taking_turns();
+}
+
 static ferry_status_t add_members(fy_engine_t *engine, const fy_rank_info_t *mine,
                                   ferry_comm_t *world)
 {
@@ -107,7 +124,9 @@ static ferry_status_t join(fy_engine_t *engine, fy_bootstrap_t *bootstrap, const
     if (status != FERRY_OK)
         return status;
 
+    find_shared_gpus(engine, &mine);
     fy_lock(&engine->core);
+    (*world)->polls = engine->core.settings.wait == FY_WAIT_CHOICE_POLL;
     status = add_members(engine, &mine, *world);
     if (status == FERRY_OK) {
         fy_dump_listen(engine);

@@ -79,7 +79,11 @@ struct fy_transport {
     fy_worker_t *worker;
     fy_link_t *links;
     fy_control_t *control;
-    fy_list_t congested; /* links whose ring is full */
+    struct {
+        uint32_t in_use;
+        uint32_t taking_turns; /* another process may use it too, and there is no MPS */
+    } gpus;                    /* a bit for each of this process's; fixed at start-up */
+    fy_list_t congested;       /* links whose ring is full */
     size_t links_on_ucx;
     size_t inflight;  /* of all links */
     size_t listeners; /* calls and receives that depend on every peer */
