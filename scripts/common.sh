@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 oldest_ucx=1.13
+mps_folder=''
 
 say() {
     echo "${0##*/}: $*" >&2
@@ -146,6 +147,37 @@ stay_on_loopback() {
     export UCX_NET_DEVICES=${UCX_NET_DEVICES:-lo} NCCL_SOCKET_IFNAME=lo FI_TCP_IFACE=lo
     export OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_mtl=^ofi
     export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+}
+
+stop_mps() {
+    [[ $mps_folder ]] || return 0
+    timeout 20 nvidia-cuda-mps-control <<<quit || say "the MPS daemon of $mps_folder did not quit"
+    rm -rf "$mps_folder"
+    mps_folder=''
+    unset CUDA_MPS_PIPE_DIRECTORY CUDA_MPS_LOG_DIRECTORY
+}
+
+# with_mps COMMAND...: runs it under a private daemon. Each gets a new one, since a client that was
+# killed can leave the server unusable. A script that uses this calls stop_mps on exit.
+with_mps() {
+    local status=0
+    have nvidia-cuda-mps-control || {
+        say "nvidia-cuda-mps-control is not on PATH"
+        return 1
+    }
+    mps_folder=$(mktemp -d)
+    export CUDA_MPS_PIPE_DIRECTORY=$mps_folder CUDA_MPS_LOG_DIRECTORY=$mps_folder
+    { timeout 20 nvidia-cuda-mps-control -d >"$mps_folder/start.log" 2>&1 && "$@"; } || status=$?
+    ((status == 0)) || tail -n 5 "$mps_folder"/*.log >&2
+    stop_mps
+    return $status
+}
+
+# wait_modes BUILD: prints how the streams of two ranks wait on this host's GPUs when they ask to
+# poll, a line for each rank. It prints nothing if they find no GPU.
+wait_modes() {
+    FERRY_WAIT=poll timeout 60 mpirun --oversubscribe -n 2 "$1/bin/ferry-info" </dev/null |
+        sed -n '/^GPUs: [1-9]/,$s/^ *Stream waits: //p'
 }
 
 # CTest shows nothing of a suite that passes, so this reads its log for the cases that were skipped

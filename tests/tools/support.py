@@ -43,6 +43,7 @@ without_sanitizers = unittest.skipIf(
 
 def environment(extra: Variables = None) -> dict[str, str]:
     inherited = {name: text for name, text in os.environ.items() if not name.startswith("FERRY_")}
+    inherited["FERRY_WAIT"] = os.environ.get("FERRY_WAIT", "")  # so that both modes can be tested
     return {**inherited, **LOOPBACK, **(extra or {})}
 
 
