@@ -15,7 +15,8 @@ if(FERRY_HAVE_MPI)
 endif()
 if(FERRY_HAVE_CUDA)
   target_sources(ferry-bench PRIVATE
-    bench/devices/gpu.c bench/devices/gpu_vmm.c bench/devices/kernels.cu bench/libraries/nccl.c)
+    bench/devices/blas.c bench/devices/gpu.c bench/devices/gpu_vmm.c bench/devices/kernels.cu
+    bench/libraries/nccl.c)
   target_link_libraries(ferry-bench PRIVATE CUDA::cudart_static)
 endif()
 

@@ -24,17 +24,18 @@ void device_drain(device_t *device)
     device->busy = false;
 }
 
-double device_multiply(device_t *device, ferry_stream_t stream, int count)
+double device_multiply(device_t *device, multiply_fn *multiply, ferry_stream_t stream, int count)
 {
     double start = now();
     for (int i = 0; i < count; i++)
-        device->multiply(stream);
+        multiply(stream);
     device->synchronize(stream);
     return now() - start;
 }
 
-int device_products_in(device_t *device, double seconds)
+int device_products_in(device_t *device, multiply_fn *multiply, ferry_stream_t stream,
+                       double seconds)
 {
     const int trial = 16;
-    return (int)ceil(seconds / device_multiply(device, device->stream, trial) * trial);
+    return (int)ceil(seconds / device_multiply(device, multiply, stream, trial) * trial);
 }

@@ -10,6 +10,8 @@ enum {
     STAMP_LIMIT = 128
 };
 
+typedef void multiply_fn(ferry_stream_t stream);
+
 /* Work goes on the stream and the call returns, unless noted. Host memory has no stream, so there
  * the work is done at once. devices/pattern.h defines the payloads. */
 typedef struct device {
@@ -33,7 +35,10 @@ typedef struct device {
     /* Waits for the stream, and gives all STAMP_LIMIT stamps in nanoseconds. */
     const uint64_t *(*stamps)(ferry_stream_t stream);
     /* One matrix product, which takes a fraction of a millisecond and fills a GPU. */
-    void (*multiply)(ferry_stream_t stream);
+    multiply_fn *multiply;
+    /* Optional. The same by the vendor's library, as devices/blas.h describes. */
+    bool (*open_blas)(ferry_stream_t stream);
+    multiply_fn *multiply_by_blas;
     void (*copy)(ferry_stream_t stream, void *to, const void *from, size_t bytes);
     /* Optional. Work on the stream between `capture` and `instantiate` runs at each `replay`. */
     void (*capture)(ferry_stream_t stream);
@@ -61,10 +66,11 @@ extern const memory_t host_memory, cpu_memory, gpu_memory, gpu_async_memory, gpu
 void device_drain(device_t *device);
 
 /* Runs `count` matrix products on `stream` and waits for them. Returns the seconds taken. */
-double device_multiply(device_t *device, ferry_stream_t stream, int count);
+double device_multiply(device_t *device, multiply_fn *multiply, ferry_stream_t stream, int count);
 
 /* How many matrix products take at least `seconds`. */
-int device_products_in(device_t *device, double seconds);
+int device_products_in(device_t *device, multiply_fn *multiply, ferry_stream_t stream,
+                       double seconds);
 
 typedef struct {
     bool open;

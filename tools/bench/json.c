@@ -56,6 +56,8 @@ void json_row(FILE *file, const task_t *task, const row_t *row, bool first)
         fprintf(file, ", \"pair\": [%d, %d]", task->leader, task->peer);
     text_member(file, "library", row->library);
     text_member(file, "route", row->route);
+    if (*row->products)
+        text_member(file, "products", row->products);
     fprintf(file, ", \"batches\": %d, \"rounds\": %d, \"data_ok\": %s", row->batches, row->rounds,
             truth(!row->wrong));
     for (int i = 0; i < row->figures.count; i++) {

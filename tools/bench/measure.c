@@ -12,6 +12,7 @@ typedef struct {
     channel_t channel;
     int rounds;
     bool wrong;
+    const char *products;
     int batches;
     figures_t *figures; /* of each batch */
     double *samples;
@@ -47,6 +48,7 @@ static double run_batch(const task_t *task, series_t *series, bool keep)
     if (takes_part(task))
         task->workload->run(&batch);
     series->wrong |= batch.wrong;
+    series->products = batch.products;
     if (keep) {
         series->figures[series->batches++] = batch.figures;
         series->sample_count += (size_t)batch.sample_count;
@@ -98,6 +100,7 @@ static row_t summarise(const task_t *task, series_t *series)
 {
     row_t row = {.batches = series->batches, .rounds = series->rounds};
     snprintf(row.library, sizeof row.library, "%s", series->channel.library->name);
+    snprintf(row.products, sizeof row.products, "%s", series->products ? series->products : "");
     row.wrong = job_max(series->wrong) > 0;
     find_route(task, series, &row);
     take_medians(series, &row.figures);

@@ -14,7 +14,8 @@ typedef struct {
 /* One library's result. It crosses between ranks, so it holds no pointers. */
 typedef struct {
     char library[16];
-    char route[16]; /* empty if the library does not tell */
+    char route[16];    /* empty if the library does not tell */
+    char products[16]; /* empty unless the workload has a choice */
     int batches, rounds;
     bool wrong;
     figures_t figures;

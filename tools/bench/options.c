@@ -23,7 +23,7 @@ static const char usage[] =
     "Measures Ferry beside other libraries, and checks the data that arrives.\n\n"
     "  -w, --workloads LIST  default: pingpong,bandwidth,two-way,chain\n"
     "  -m, --memory LIST     default: gpu if every rank has one, otherwise host\n"
-    "  -l, --libraries LIST  default: all that can run\n"
+    "  -l, --libraries LIST  default: all that can run, except ferry-post\n"
     "  -s, --sizes LIST      bytes, such as 16,4K,1M, or 8:1M for every power of two\n"
     "  -b, --batches N       batches for each figure, 7 or more (default 7)\n"
     "  -t, --time SECONDS    time budget for each figure (default 0.2)\n"

@@ -72,7 +72,7 @@ static void print_heading(const task_t *task, const row_t *row)
     printf("%7s  %s%-12s%-7s", "size", options.all_pairs ? "pair       " : "", "library", "route");
     for (int i = 0; i < row->figures.count; i++)
         printf("%*s", width_of(&row->figures.items[i]), row->figures.items[i].name);
-    puts("  data");
+    puts(*row->products ? "  products  data" : "  data");
 }
 
 static void print_size(size_t bytes)
@@ -114,6 +114,8 @@ static void print_row(const task_t *task, const row_t *row)
     printf("%-12s%-7s", row->library, *row->route ? row->route : "-");
     for (int i = 0; i < row->figures.count; i++)
         print_figure(&row->figures.items[i]);
+    if (*row->products)
+        printf("%10s", row->products);
     puts(row->wrong ? "  WRONG" : "  ok");
 }
 

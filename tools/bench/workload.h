@@ -39,6 +39,7 @@ typedef struct {
     double *samples;       /* `rounds` places for the microseconds per unit in each round */
     int sample_count;
     figures_t figures;
+    const char *products; /* what computes them, if the workload has a choice */
     bool wrong;
 } batch_t;
 

@@ -1,6 +1,7 @@
 /* The GPU, with memory from cudaMalloc and cudaMallocAsync. */
 #include "devices/gpu.h"
 
+#include "devices/blas.h"
 #include "devices/kernels.h"
 
 #include <ferry/device.h>
@@ -192,6 +193,7 @@ static void open_device(device_t *device)
 
 static void close_device(device_t *device)
 {
+    blas_close();
     CUDA(cudaFree(matrices));
     CUDA(cudaFreeHost(host_results));
     CUDA(cudaFree(results));
@@ -237,6 +239,8 @@ device_t cuda_device = {.is_gpu = true,
                         .stencil = stencil,
                         .stamps = stamps,
                         .multiply = multiply,
+                        .open_blas = blas_open,
+                        .multiply_by_blas = blas_multiply,
                         .copy = copy,
                         .copy_now = copy_now,
                         .capture = capture,

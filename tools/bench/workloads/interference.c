@@ -17,14 +17,18 @@ static void send_late(batch_t *batch)
 static void compute_while_waiting(batch_t *batch)
 {
     device_t *device = batch->device;
+    ferry_stream_t side = device->side_stream;
+    bool by_blas = device->open_blas && device->open_blas(side);
+    multiply_fn *multiply = by_blas ? device->multiply_by_blas : device->multiply;
+    batch->products = by_blas ? "cublas" : "builtin";
     batch_poison(batch, 0);
     batch_start(batch); /* the peer leaves the GPU alone from here on */
-    int products = device_products_in(device, COMPUTE_SECONDS);
-    double alone = device_multiply(device, device->side_stream, products);
+    int products = device_products_in(device, multiply, side, COMPUTE_SECONDS);
+    double alone = device_multiply(device, multiply, side, products);
 
     batch_start(batch);
     batch_recv(batch, 0, batch->peer, device->stream);
-    double waiting = device_multiply(device, device->side_stream, products);
+    double waiting = device_multiply(device, multiply, side, products);
     batch_stop(batch);
 
     figures_add(&batch->figures, "alone_ms", alone * 1e3);

@@ -31,9 +31,11 @@ static void run(batch_t *batch)
 
     /* The ranks compute at the same time throughout, as they may share a GPU. */
     batch_start(batch);
-    int products = (int)job_pair_max(batch->peer, device_products_in(device, transfer));
+    int products = (int)job_pair_max(
+        batch->peer, device_products_in(device, device->multiply, device->stream, transfer));
     batch_start(batch);
-    double compute = job_pair_max(batch->peer, device_multiply(device, device->stream, products));
+    double compute = job_pair_max(
+        batch->peer, device_multiply(device, device->multiply, device->stream, products));
 
     double both = transfer_around(batch, products, 1);
     figures_add(&batch->figures, "transfer_us", transfer * 1e6);
