@@ -22,6 +22,8 @@ from support import (
 BENCH = BIN / "ferry-bench"
 SWEEPS = ["pingpong", "bandwidth", "two-way", "chain"]
 TIMED = [*SWEEPS, "rate", "exchange", "ring", "allreduce"]
+SOLVERS = ["solver", "solver-sum"]
+VARIANTS = ["ferry", "ferry-poll", "ferry-post"]
 SCATTERED = ["column", "segments", "blocks"]
 
 Row = dict[str, Any]
@@ -56,11 +58,13 @@ class Options(BenchCase):
         for name in [
             *TIMED,
             *SCATTERED,
+            *SOLVERS,
+            "solver-graph",
             "flood",
             "host",
             "cpu",
             "gpu",
-            "ferry",
+            *VARIANTS,
             "mpi",
             "ucx",
             "nccl",
@@ -145,7 +149,46 @@ class Alone(BenchCase):
         )
         self.assertIn("hidden_pct", overlap)
         self.assertGreater(min(interference["alone_ms"], interference["waiting_ms"]), 0)
+        self.assertEqual(interference["products"], "builtin")
+        self.assertRegex(self.table, r"slowdown_pct  products  data\n.* builtin  ok\n")
+        self.assertNotIn("products", overlap)
         self.assertGreater(min(first["first_us"], first["second_us"]), 0)
+
+    def test_the_solver_on_two_and_three_ranks(self) -> None:
+        options = f"-l ferry,ferry-poll -m cpu -s 3,2K -w {','.join(SOLVERS)},solver-graph"
+        for size in (2, 3):
+            with self.subTest(size):
+                rows = self.bench(plain_ranks, size, options)
+                self.has_rows(rows, workload=SOLVERS, bytes=[3, 2048], library=VARIANTS[:2])
+                self.assertIn("# solver-graph: skipped", self.table)
+                for row in rows:
+                    self.assertNotIn("pair", row)
+                    self.assertGreaterEqual(row["median_us"], row["host_us"])
+                    self.assertGreater(row["host_us"], 0)
+
+    def test_ratios_against_both_wait_modes(self) -> None:
+        rows = self.bench(plain_ranks, 2, f"-l ucx,{','.join(VARIANTS)} -m cpu -w solver")
+        self.assertEqual([row["library"] for row in rows], [*VARIANTS, "ucx"])
+        self.assertIn("ferry_speedup  poll_speedup", self.table)
+        for name, base in (("ferry_speedup", rows[0]), ("poll_speedup", rows[1])):
+            self.assertNotIn(name, base)
+            for row in (row for row in rows if row is not base):
+                self.assertAlmostEqual(row[name] * base["median_us"] / row["median_us"], 1, 5)
+
+    def test_where_the_variants_run_unasked(self) -> None:
+        rows = self.bench(plain_ranks, 2, "-m cpu,host -s 16 -w chain,first")
+        self.assertEqual(
+            [(row["workload"], row["memory"]) for row in rows if row["library"] == "ferry-poll"],
+            [("chain", "cpu")],
+        )
+        self.assertIn("# ferry-poll: skipped on host memory: ", self.table)
+        self.assertNotIn("ferry-post", self.table)
+
+        rows = self.bench(plain_ranks, 2, "-m host -s 16 -w chain")
+        self.has_rows(rows, library=["ferry", "ucx"])
+        self.assertNotIn("poll_speedup", rows[1])
+        self.assertEqual(self.document["libraries"][1]["name"], "ferry-poll")
+        self.assertIn("host memory", self.document["libraries"][1]["skipped"])
 
 
 class Scale(BenchCase):
@@ -196,7 +239,16 @@ class Scattered(BenchCase):
 class Peers(BenchCase):
     def test_a_column_beside_the_vector_datatype(self) -> None:
         rows = self.bench(mpirun, 2, "-m cpu -w column -s 99,8K")
-        self.has_rows(rows, library=["ferry", "mpi"], bytes=[99, 8192])
+        self.has_rows(rows, library=["ferry", "ferry-poll", "mpi"], bytes=[99, 8192])
+
+    def test_the_solver_beside_the_peers(self) -> None:
+        for size, extra in ((2, ""), (3, "--stage-peers")):
+            with self.subTest(size):
+                rows = self.bench(mpirun, size, f"-m cpu -l mpi,ucx -w solver,solver-sum {extra}")
+                self.assertEqual(
+                    [(row["workload"], row["library"], row["bytes"]) for row in rows],
+                    [("solver", "mpi", 2048), ("solver", "ucx", 2048), ("solver-sum", "mpi", 2048)],
+                )
 
     def test_each_peer_gets_its_ratio(self) -> None:
         rows = self.bench(mpirun, 2, "-m host -s 16,256K")
@@ -213,7 +265,12 @@ class Peers(BenchCase):
         self.assertTrue(self.document["job"]["tcp"])
         self.assertEqual(
             self.routes(rows),
-            {("ferry", "cpu", "staged"), ("mpi", "cpu", "pinned"), ("ucx", "cpu", "pinned")},
+            {
+                ("ferry", "cpu", "staged"),
+                ("ferry-poll", "cpu", "staged"),
+                ("mpi", "cpu", "pinned"),
+                ("ucx", "cpu", "pinned"),
+            },
         )
 
     def test_under_mpirun_without_mpi(self) -> None:
@@ -224,17 +281,38 @@ class Peers(BenchCase):
 @without_sanitizers
 class Sabotage(BenchCase):
     def test_lost_and_corrupt_data_fail_the_run(self) -> None:
-        workloads = [*SWEEPS, "rate", "exchange", "ring", "overlap", "first"]
+        workloads = [*SWEEPS, "rate", "exchange", "ring", "overlap", "first", "solver"]
         options = f"-t 0.01 -l ferry -m host -s 999,1000 -w {','.join(workloads)}"
         for sabotage in ("lose", "corrupt"):
             with self.subTest(sabotage):
                 env = {"LD_PRELOAD": os.environ["TOOLS_SABOTEUR"], "SABOTAGE": sabotage}
                 output = self.folder / "out.json"
                 result = plain_ranks(2, BENCH, "-o", output, *options.split(), env=env)
-                self.fails(result, 1, "wrong data arrived in 9 of 18 rows")
-                self.assertEqual(result.stdout.count("WRONG"), 9)
+                self.fails(result, 1, "wrong data arrived in 10 of 20 rows")
+                self.assertEqual(result.stdout.count("WRONG"), 10)
                 for row in self.read_json("out.json")["rows"]:
                     self.assertEqual(row["data_ok"], row["bytes"] == 999, row)
+
+    def spoilt(self, sabotage: str, options: str, **settings: str) -> list[tuple[str, str]]:
+        """The workload and library of each wrong row, of which there must be one."""
+        env = {"LD_PRELOAD": os.environ["TOOLS_SABOTEUR"], "SABOTAGE": sabotage, **settings}
+        common = ["-m", "cpu", "-s", "1000", "-o", str(self.folder / "out.json")]
+        result = plain_ranks(2, BENCH, *common, *options.split(), env=env)
+        self.fails(result, 1, "wrong data arrived")
+        rows = self.read_json("out.json")["rows"]
+        return [(row["workload"], row["library"]) for row in rows if not row["data_ok"]]
+
+    def test_one_stale_row_or_sum_fails_the_solver(self) -> None:
+        options = "-t 0.5 -l ferry -w solver,solver-sum"
+        self.assertEqual(self.spoilt("stale-row", options), [("solver", "ferry")])
+        self.assertEqual(self.spoilt("stale-sum", options), [("solver-sum", "ferry")])
+
+    def test_each_variant_makes_its_own_calls(self) -> None:
+        options = f"-t 0.01 -l {','.join(VARIANTS)} -w solver"
+        both = [("solver", "ferry"), ("solver", "ferry-poll")]
+        self.assertEqual(self.spoilt("batches", options), both)
+        self.assertEqual(self.spoilt("polling", options), both[1:])
+        self.assertEqual(self.spoilt("polling", options, FERRY_WAIT="park"), both[1:])
 
 
 class Gpu(BenchCase):
@@ -246,6 +324,21 @@ class Gpu(BenchCase):
         self.has_rows(rows, workload=["pingpong", "chain"], memory=memories, bytes=[3, 1 << 20])
         self.assertIn(("ferry", "gpu", "ipc"), self.routes(rows))
         self.assertEqual("ranks share a GPU" in self.table, self.document["job"]["shared_gpu"])
+
+    def test_the_solver_graphs_and_interference(self) -> None:
+        skip_without_gpu()
+        workloads = [*SOLVERS, "solver-graph", "graph", "interference"]
+        options = f"-l ferry,ferry-poll -m gpu -s 2K -w {','.join(workloads)}"
+        rows = self.bench(plain_ranks, 2, options)
+        job = self.document["job"]
+        parks = job["shared_gpu"] and job["mps"] is False
+        self.has_rows(rows, workload=workloads, library=VARIANTS[: 1 if parks else 2])
+        self.assertEqual("# ferry-poll: skipped: ranks share a GPU" in self.table, parks)
+        for row in rows:
+            if row["workload"] == "solver-graph":
+                self.assertEqual(row["rounds"], 100)
+            if row["workload"] == "interference":
+                self.assertIn(row["products"], ("cublas", "builtin"))
 
 
 class ScatteredOnGpu(BenchCase):
