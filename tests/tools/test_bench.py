@@ -1,13 +1,16 @@
 """ferry-bench: its rows, its JSON and its refusals. No test here judges a speed."""
 
+import importlib.util
 import json
 import os
+import sys
 from collections.abc import Callable
 from itertools import product
 from typing import Any
 
 from support import (
     BIN,
+    SOURCE,
     VERSION,
     Case,
     Result,
@@ -233,6 +236,16 @@ class Scattered(BenchCase):
             self.assertGreater(column["median_us"], 0)
             self.assertEqual((segments["count"], blocks["count"]), (200, 200))
             self.assertGreater(min(segments["of_contiguous_pct"], blocks["growth"]), 0)
+
+    def test_the_plot_has_the_variants_and_passes_over_segments(self) -> None:
+        if not importlib.util.find_spec("matplotlib"):
+            self.skipTest("matplotlib is not installed")
+        options = f"-l {','.join(VARIANTS)} -m cpu -w chain,segments -s 1K --count 20"
+        self.bench(plain_ranks, 2, options)
+        plot, picture = SOURCE / "scripts" / "plot", self.folder / "plot.svg"
+        self.succeeds(run(sys.executable, plot, self.folder / "out.json", "-o", picture))
+        for name in VARIANTS:
+            self.assertEqual(picture.read_text().count(f"<!-- {name} -->"), 2)
 
 
 @needs_mpi
