@@ -31,12 +31,11 @@ set_source_files_properties(cpu/reduce.c PROPERTIES COMPILE_OPTIONS -O3) # to ve
 if(FERRY_HAVE_CUDA)
   include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
   ferry_layer(cuda)
-  target_sources(ferry_cuda PRIVATE ${FERRY_KERNEL_IMAGE} ${FERRY_REDUCE_IMAGE})
+  target_sources(ferry_cuda PRIVATE ${FERRY_KERNEL_IMAGES})
   target_include_directories(ferry_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   set_source_files_properties(cuda/launch.c PROPERTIES
-    OBJECT_DEPENDS "${FERRY_KERNEL_IMAGE};${FERRY_REDUCE_IMAGE}"
-    COMPILE_DEFINITIONS
-      "FY_KERNEL_IMAGE=\"${FERRY_KERNEL_IMAGE}\";FY_REDUCE_IMAGE=\"${FERRY_REDUCE_IMAGE}\"")
+    OBJECT_DEPENDS "${FERRY_KERNEL_IMAGES}"
+    COMPILE_DEFINITIONS "FY_IMAGE_FOLDER=\"${CMAKE_CURRENT_BINARY_DIR}\"")
   set_source_files_properties(runtime/backends.c PROPERTIES COMPILE_DEFINITIONS FY_WITH_CUDA)
 endif()
 

@@ -3,6 +3,7 @@
 
 #include "base/shm.h"
 #include "base/thread.h"
+#include "cpu/exchange.h"
 #include "cpu/stream.h"
 #include "device/flag.h"
 #include "device/layout.h"
@@ -19,6 +20,7 @@ typedef struct {
     ferry_task_fn function;
     void *argument;
     fy_launch_t launch;
+    fy_exchange_t exchange;
     fy_flag_value_t set, await;
     unsigned count;
     fy_copy_desc_t descs[];
@@ -27,15 +29,15 @@ typedef struct {
 static void run_mailbox(const fy_launch_t *launch)
 {
     fy_mailbox_t *mailbox = launch->mailbox;
-    bool ran = false;
+    bool ran = true;
     if (launch->announce)
         fy_flag_write(&mailbox->arrived, launch->seq);
     for (unsigned i = 0; i < launch->count; i++) {
         const fy_copy_desc_t *desc = &mailbox->descs[i];
-        if (fy_flag_read(&desc->seq) != launch->seq)
-            continue;
-        fy_copy_desc_run(desc);
-        ran = true;
+        if (fy_flag_read(&desc->seq) == launch->seq)
+            fy_copy_desc_run(desc);
+        else
+            ran = false;
     }
     fy_flag_write(&mailbox->finished, launch->seq + ran);
 }
@@ -47,6 +49,7 @@ static void run_step(fy_cpu_task_t *task)
         step->function(step->argument);
     if (step->launch.mailbox)
         run_mailbox(&step->launch);
+    fy_cpu_exchange(&step->exchange, PARK_SPIN);
     for (unsigned i = 0; i < step->count; i++)
         fy_copy_desc_run(&step->descs[i]);
     if (step->await.rewind)
@@ -104,6 +107,12 @@ static ferry_status_t cpu_run_mailbox(fy_device_t *device, void *stream, const f
 {
     (void)device, (void)hint;
     return submit(stream, &(step_t){.launch = *launch}, NULL);
+}
+
+static ferry_status_t cpu_exchange(fy_device_t *device, void *stream, const fy_exchange_t *exchange)
+{
+    (void)device;
+    return submit(stream, &(step_t){.exchange = *exchange}, NULL);
 }
 
 static ferry_status_t cpu_stream_create(fy_device_t *device, bool urgent, void **stream)
@@ -187,6 +196,7 @@ static const fy_device_ops_t cpu_ops = {
     .signal = cpu_signal,
     .run = cpu_run,
     .run_mailbox = cpu_run_mailbox,
+    .exchange = cpu_exchange,
     .reduce = fy_cpu_reduce,
     .alloc = cpu_alloc,
     .free = cpu_free,
@@ -202,6 +212,7 @@ static void init_cpu(void)
 {
     fy_device_init(&cpu, &cpu_ops, (ferry_device_t){FERRY_DEVICE_CPU, 0});
     cpu.can_park = true;
+    cpu.one_queue = fy_cpu_streams_share_queue();
 }
 
 fy_device_t *fy_cpu_device(void)

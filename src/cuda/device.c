@@ -20,6 +20,7 @@ static const fy_device_ops_t gpu_ops = {
     .signal = fy_gpu_signal,
     .run = fy_gpu_run,
     .run_mailbox = fy_gpu_run_mailbox,
+    .exchange = fy_gpu_exchange,
     .reduce = fy_gpu_reduce,
     .alloc = fy_gpu_alloc,
     .free = fy_gpu_free,

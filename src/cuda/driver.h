@@ -39,6 +39,7 @@
     X(ModuleGetFunction, 2000)                                                                     \
     X(FuncGetAttribute, 2020)                                                                      \
     X(LaunchKernel, 4000)                                                                          \
+    X(LaunchKernelEx, 11060)                                                                       \
     X(LaunchHostFunc, 10000)                                                                       \
     X(StreamCreateWithPriority, 5050)                                                              \
     X(StreamDestroy, 4000)                                                                         \

@@ -12,6 +12,7 @@ typedef enum {
     FY_KERNEL_MAILBOX,
     FY_KERNEL_COPY_ONE,
     FY_KERNEL_COPY_MANY,
+    FY_KERNEL_EXCHANGE,
     FY_KERNEL_REDUCE,
     FY_KERNELS
 } fy_kernel_t;
@@ -23,6 +24,7 @@ typedef struct fy_gpu {
     unsigned long long context_id; /* a reset gives the same handle a new one */
     unsigned multiprocessors;
     atomic_bool prepared;
+    bool starts_early; /* its kernels were built for programmatic dependent launch */
     CUfunction kernels[FY_KERNELS];
 } fy_gpu_t;
 
@@ -82,6 +84,7 @@ ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_
                           unsigned count, fy_grid_hint_t hint, fy_flag_value_t set);
 ferry_status_t fy_gpu_run_mailbox(fy_device_t *device, void *stream, const fy_launch_t *launch,
                                   fy_grid_hint_t hint);
+ferry_status_t fy_gpu_exchange(fy_device_t *device, void *stream, const fy_exchange_t *exchange);
 ferry_status_t fy_gpu_reduce(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc);
 
 /* memory.c */

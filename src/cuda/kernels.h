@@ -5,7 +5,8 @@
 #include "device/mailbox.h"
 
 enum {
-    FY_BLOCK_THREADS = 1024
+    FY_BLOCK_THREADS = 1024,
+    FY_EXCHANGE_THREADS = 512 /* more would leave it too few registers */
 };
 
 typedef struct {

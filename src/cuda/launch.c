@@ -9,7 +9,13 @@
 enum {
     ONE_BLOCK_BYTES = 32 << 10, /* up to here, more blocks cost more than they gain */
     BLOCK_BYTES = 8 << 10,
+    STREAMING_BYTES = 64 << 20,
+    STREAMING_BLOCK_BYTES = 32 << 10,
+    MOST_BLOCKS = 1 << 15,         /* that the mailbox kernel can count */
     BLOCKS_PER_MULTIPROCESSOR = 3, /* four would fit */
+    ONE_POLLING_BLOCK_BYTES = 64 << 10,
+    POLLING_BLOCK_BYTES = 32 << 10,
+    MOST_POLLING_BLOCKS = 32, /* more can keep out the peer's kernel on a shared GPU */
     LARGE_THREADS = 256,
     SMALL_THREADS = 128,
     WORD_BYTES = 16,
@@ -17,39 +23,43 @@ enum {
     REDUCE_BLOCKS_PER_MULTIPROCESSOR = 32
 };
 
-__asm__(".pushsection .rodata\n"
-        ".balign 16\n"
-        "fy_kernel_image: .incbin \"" FY_KERNEL_IMAGE "\"\n"
-        ".balign 16\n"
-        "fy_reduce_image: .incbin \"" FY_REDUCE_IMAGE "\"\n"
-        ".popsection");
-extern const char fy_kernel_image[] __attribute__((visibility("hidden")));
-extern const char fy_reduce_image[] __attribute__((visibility("hidden")));
+#define EMBED(name)                                                                                \
+    __asm__(".pushsection .rodata\n"                                                               \
+            ".balign 16\n"                                                                         \
+            "fy_" #name "_image: .incbin \"" FY_IMAGE_FOLDER "/" #name ".fatbin\"\n"               \
+            ".popsection");                                                                        \
+    extern const char fy_##name##_image[] __attribute__((visibility("hidden")))
+
+EMBED(exchange);
+EMBED(kernels);
+EMBED(reduce);
 
 /* A kernel that is loaded lazily, behind a parked stream, would stall the process. Asking for an
  * attribute loads it now. */
 static CUresult load_kernels(fy_gpu_t *gpu)
 {
-    static const char *const names[FY_KERNELS] = {
-        [FY_KERNEL_MAILBOX_ONE] = "ferry_copy_mailbox_one",
-        [FY_KERNEL_MAILBOX] = "ferry_copy_mailbox",
-        [FY_KERNEL_COPY_ONE] = "ferry_copy_one",
-        [FY_KERNEL_COPY_MANY] = "ferry_copy_many",
-        [FY_KERNEL_REDUCE] = "ferry_reduce_ranks",
+    static const struct {
+        const char *image, *name;
+    } kernels[FY_KERNELS] = {
+        [FY_KERNEL_MAILBOX_ONE] = {fy_kernels_image, "ferry_copy_mailbox_one"},
+        [FY_KERNEL_MAILBOX] = {fy_kernels_image, "ferry_copy_mailbox"},
+        [FY_KERNEL_COPY_ONE] = {fy_kernels_image, "ferry_copy_one"},
+        [FY_KERNEL_COPY_MANY] = {fy_kernels_image, "ferry_copy_many"},
+        [FY_KERNEL_EXCHANGE] = {fy_exchange_image, "ferry_exchange"},
+        [FY_KERNEL_REDUCE] = {fy_reduce_image, "ferry_reduce_ranks"},
     };
-    CUmodule copies;
-    CUmodule reductions;
-    CUresult result = fy_cu.ModuleLoadData(&copies, fy_kernel_image);
-    if (result == CUDA_SUCCESS)
-        result = fy_cu.ModuleLoadData(&reductions, fy_reduce_image);
+    CUmodule module = NULL;
+    CUresult result = CUDA_SUCCESS;
+    int value = 0;
     for (int i = 0; i < FY_KERNELS && result == CUDA_SUCCESS; i++) {
-        int registers;
-        CUmodule module = i == FY_KERNEL_REDUCE ? reductions : copies;
-        result = fy_cu.ModuleGetFunction(&gpu->kernels[i], module, names[i]);
+        if (!i || kernels[i].image != kernels[i - 1].image)
+            result = fy_cu.ModuleLoadData(&module, kernels[i].image);
         if (result == CUDA_SUCCESS)
-            result =
-                fy_cu.FuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, gpu->kernels[i]);
+            result = fy_cu.ModuleGetFunction(&gpu->kernels[i], module, kernels[i].name);
+        if (result == CUDA_SUCCESS)
+            result = fy_cu.FuncGetAttribute(&value, CU_FUNC_ATTRIBUTE_PTX_VERSION, gpu->kernels[i]);
     }
+    gpu->starts_early = value >= 90;
     return result;
 }
 
@@ -96,6 +106,9 @@ static grid_t grid_for(fy_device_t *device, fy_grid_hint_t hint, unsigned rows)
     unsigned full =
         fy_gpu_of(device)->multiprocessors * (hint.likely_idle ? 1 : BLOCKS_PER_MULTIPROCESSOR);
     unsigned limit = FY_MAX((hint.width ? hint.width : full) / rows, 1);
+    /* Beyond the cache, blocks that come and go keep the memory busier than those that stay. */
+    if (!hint.width && !hint.likely_idle && hint.largest * rows >= STREAMING_BYTES)
+        limit = (unsigned)FY_MIN(hint.largest / STREAMING_BLOCK_BYTES, MOST_BLOCKS / rows);
     grid.columns = (unsigned)FY_MIN((hint.largest + BLOCK_BYTES - 1) / BLOCK_BYTES, limit);
     /* Few blocks need all of their threads to keep a link busy. */
     grid.threads = hint.width && grid.columns == limit ? FY_BLOCK_THREADS : LARGE_THREADS;
@@ -138,6 +151,43 @@ ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_
     if (status != FERRY_OK || kernel_sets || !set.flag)
         return status;
     return fy_gpu_signal(device, stream, set, (fy_flag_value_t){0});
+}
+
+static unsigned power_of_two_for(uint64_t bytes, unsigned each, unsigned least, unsigned most)
+{
+    unsigned count = least;
+    while (count < most && (uint64_t)count * each < bytes)
+        count *= 2;
+    return count;
+}
+
+/* Where the kernel awaits the end of the one before by itself, its launch overlaps that end. */
+ferry_status_t fy_gpu_exchange(fy_device_t *device, void *stream, const fy_exchange_t *exchange)
+{
+    fy_gpu_t *gpu = fy_gpu_of(device);
+    unsigned blocks =
+        exchange->poll_bytes <= ONE_POLLING_BLOCK_BYTES
+            ? 1
+            : power_of_two_for(exchange->poll_bytes, POLLING_BLOCK_BYTES, 1, MOST_POLLING_BLOCKS);
+    uint64_t block_bytes = FY_MAX(exchange->put_bytes, exchange->poll_bytes / blocks);
+    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {
+        .gridDimX = (exchange->poll.mailbox ? blocks : 0) + (exchange->put.mailbox != NULL),
+        .gridDimY = 1,
+        .gridDimZ = 1,
+        .blockDimX =
+            power_of_two_for(block_bytes, THREAD_BYTES, SMALL_THREADS, FY_EXCHANGE_THREADS),
+        .blockDimY = 1,
+        .blockDimZ = 1,
+        .hStream = stream,
+        .attrs = &early,
+        .numAttrs = gpu->starts_early,
+    };
+    fy_scope_t scope = fy_scope_enter(device, false);
+    CUresult result = fy_cu.LaunchKernelEx(&config, gpu->kernels[FY_KERNEL_EXCHANGE],
+                                           (void *[]){(void *)exchange}, NULL);
+    return fy_scope_leave(scope, result, "cuLaunchKernelEx");
 }
 
 ferry_status_t fy_gpu_reduce(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc)

@@ -37,3 +37,11 @@ void fy_flag_await(uint32_t *flag, uint32_t value, int64_t spin)
         syscall(SYS_futex, flag, FUTEX_WAIT, seen, NULL, NULL, 0);
     sleepers--;
 }
+
+void fy_flag_sleep(uint32_t *flag, uint32_t seen, int64_t limit)
+{
+    struct timespec span = fy_timespec(limit);
+    sleepers++;
+    syscall(SYS_futex, flag, FUTEX_WAIT, seen, &span, NULL, 0);
+    sleepers--;
+}

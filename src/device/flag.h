@@ -30,4 +30,7 @@ void fy_flag_raise_remote(uint32_t *flag, uint32_t from, uint32_t to, bool wake)
 /* How a CPU stream parks: it polls for `spin`, then sleeps until the flag is raised. */
 void fy_flag_await(uint32_t *flag, uint32_t value, int64_t spin);
 
+/* Sleeps for up to `limit`, unless the flag is raised or no longer has the value `seen`. */
+void fy_flag_sleep(uint32_t *flag, uint32_t seen, int64_t limit);
+
 #endif

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/list.h"
 #include "base/table.h"
-#include "device/mailbox.h"
+#include "device/exchange.h"
 #include "device/reduce.h"
 
 #include <ferry/device.h>
@@ -97,6 +97,7 @@ typedef struct {
     /* Runs the descriptors that a mailbox holds when the stream gets there. */
     ferry_status_t (*run_mailbox)(fy_device_t *device, void *stream, const fy_launch_t *launch,
                                   fy_grid_hint_t hint);
+    ferry_status_t (*exchange)(fy_device_t *device, void *stream, const fy_exchange_t *exchange);
     ferry_status_t (*reduce)(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc);
 
     ferry_status_t (*alloc)(fy_device_t *device, size_t bytes, ferry_memory_kind_t kind,

@@ -23,21 +23,36 @@ typedef struct {
     char *to;
     const char *from;
     uint64_t bytes;
-    uint32_t seq;       /* written last */
-    uint16_t remote;    /* `to` lies outside the device that copies */
-    uint16_t scattered; /* which of the two sides point to a fy_layout_t */
-    uint64_t offset;    /* in the message, for those sides */
-    int64_t shift; /* from the addresses in the source's layout to where they are mapped here */
+    uint32_t seq;         /* written last */
+    uint8_t remote;       /* `to` lies outside the device that copies */
+    uint8_t acknowledges; /* see exchange.h */
+    uint16_t scattered;   /* which of the two sides point to a fy_layout_t */
+    union {
+        uint64_t offset;  /* in the message, for those sides */
+        uint64_t *signal; /* if there are none; see exchange.h */
+    };
+    union {
+        int64_t shift; /* from the addresses in the source's layout to where they are mapped here */
+        uint64_t stamp;
+    };
 } fy_copy_desc_t;
+
+/* A place in a stream's work, by the order of the posts. */
+typedef struct {
+    uint64_t stream, order;
+} fy_position_t;
 
 /* In pinned host memory. The device writes the first cache line and the host the rest. */
 typedef struct {
     uint32_t arrived;
-    uint32_t finished; /* a launch's `seq`; one descriptor that ran whole adds one */
-    uint32_t device_padding[14];
+    uint32_t finished; /* a launch's `seq`; plus one if all of its descriptors ran */
+    uint32_t started;  /* a put's `seq` */
+    uint32_t device_padding[13];
     uint32_t go;
-    uint32_t closed; /* set, it lets every replay of a graph pass its parks */
-    uint32_t host_padding[14];
+    uint32_t
+        closed; /* set, it ends a polling launch, and lets a graph's replays pass their parks */
+    uint32_t host_padding[10];
+    fy_position_t position; /* of a put */
     fy_copy_desc_t descs[FY_MAILBOX_DESCS];
 } fy_mailbox_t;
 
@@ -45,8 +60,9 @@ typedef struct {
  * Each word holds 32 bits of a descriptor beside the launch's stamp, so that it needs no fence. */
 typedef struct {
     unsigned long long words[FY_MAILBOX_DESCS * sizeof(fy_copy_desc_t) / sizeof(uint32_t)];
-    unsigned long long left; /* counts the blocks that have finished, beside the stamp too */
-    unsigned long long padding[15];
+    unsigned long long left;  /* counts the blocks that have finished, beside the stamp too */
+    unsigned long long order; /* of a polling launch's round */
+    unsigned long long padding[14];
 } fy_scratch_t;
 
 typedef struct {

@@ -5,6 +5,29 @@
 #define BACKLOG_LIMIT ((size_t)512 << 20)
 
 atomic_int fy_parks;
+static atomic_int exclusions;
+
+bool fy_parks_exclude(void)
+{
+    exclusions++;
+    if (!fy_parks)
+        return true;
+    fy_parks_readmit();
+    return false;
+}
+
+void fy_parks_readmit(void)
+{
+    exclusions--;
+}
+
+/* Work that takes longer is inside CUDA's wait for the device, which a later park is no part of. */
+void fy_parks_await_admission(void)
+{
+    int64_t start = exclusions ? fy_now() : 0;
+    for (int64_t now = start; start && exclusions && now - start < FY_SECOND; now = fy_now())
+        fy_sleep(FY_MIN(now - start, 100 * FY_US));
+}
 
 static struct {
     pthread_mutex_t lock;
@@ -12,7 +35,6 @@ static struct {
     size_t backlog;
     pthread_t thread;
     bool working, joinable;
-    bool relies_on_no_parks; /* the free in hand began while there were none */
 } reclaim = {
     .lock = PTHREAD_MUTEX_INITIALIZER,
     .queue = {&reclaim.queue, &reclaim.queue},
@@ -22,8 +44,8 @@ static void *work(void *unused)
 {
     pthread_mutex_lock(&reclaim.lock);
     while (!fy_list_empty(&reclaim.queue)) {
-        reclaim.relies_on_no_parks = !fy_parks;
-        bool may = reclaim.relies_on_no_parks || reclaim.backlog > BACKLOG_LIMIT;
+        bool excludes = fy_parks_exclude();
+        bool may = excludes || reclaim.backlog > BACKLOG_LIMIT;
         fy_list_t *node = may ? fy_list_pop(&reclaim.queue) : NULL;
         pthread_mutex_unlock(&reclaim.lock);
         if (node) {
@@ -32,8 +54,9 @@ static void *work(void *unused)
         } else {
             fy_sleep(10 * FY_MS);
         }
+        if (excludes)
+            fy_parks_readmit();
         pthread_mutex_lock(&reclaim.lock);
-        reclaim.relies_on_no_parks = false;
     }
     reclaim.backlog = 0;
     reclaim.working = false;
@@ -62,40 +85,15 @@ void fy_reclaim_add(fy_deferred_free_t *deferred, size_t bytes)
     pthread_mutex_unlock(&reclaim.lock);
 }
 
-/* Called with the lock, which it drops meanwhile. */
-static void wait_while(bool (*condition)(void), int64_t limit)
-{
-    int64_t deadline = fy_after(fy_now(), limit);
-    while (condition() && fy_now() < deadline) {
-        pthread_mutex_unlock(&reclaim.lock);
-        fy_sleep(100 * FY_US);
-        pthread_mutex_lock(&reclaim.lock);
-    }
-}
-
-static bool relies_on_no_parks(void)
-{
-    return reclaim.relies_on_no_parks;
-}
-
-static bool makes_progress(void)
-{
-    return reclaim.working && !fy_parks;
-}
-
-/* One that takes longer is inside CUDA's wait for the device, which a later park is not part of. */
-void fy_reclaim_let_pass(void)
-{
-    pthread_mutex_lock(&reclaim.lock);
-    wait_while(relies_on_no_parks, FY_SECOND);
-    pthread_mutex_unlock(&reclaim.lock);
-}
-
 void fy_reclaim_wait(int64_t limit)
 {
     pthread_mutex_lock(&reclaim.lock);
     start_thread();
-    wait_while(makes_progress, limit);
+    for (int64_t end = fy_after(fy_now(), limit); reclaim.working && !fy_parks && fy_now() < end;) {
+        pthread_mutex_unlock(&reclaim.lock);
+        fy_sleep(100 * FY_US);
+        pthread_mutex_lock(&reclaim.lock);
+    }
     pthread_t thread = reclaim.thread;
     bool ended = reclaim.joinable && !reclaim.working;
     if (ended)

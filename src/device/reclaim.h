@@ -19,12 +19,14 @@ typedef struct fy_deferred_free {
 /* The stream waits of this process that are enqueued and not yet released. */
 extern atomic_int fy_parks;
 
+/* For work that must not come behind a park. If the first returns true,
+ * there is none, and parks wait in the third until the second has been called. */
+bool fy_parks_exclude(void);
+void fy_parks_readmit(void);
+void fy_parks_await_admission(void); /* between counting a park and enqueuing it */
+
 /* `bytes` is what it will give back. This never waits for the reclaim thread. */
 void fy_reclaim_add(fy_deferred_free_t *deferred, size_t bytes);
-
-/* Call it between counting a park and enqueuing it, if the caller's later CUDA calls may be needed
- * to end that park. It waits for a deferred free that began before the park was counted. */
-void fy_reclaim_let_pass(void);
 
 /* Waits up to `limit` for the reclaim thread to finish, unless a park holds it up. */
 void fy_reclaim_wait(int64_t limit);

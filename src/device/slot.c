@@ -111,7 +111,11 @@ fy_slot_t *fy_slot_try(fy_device_t *device, fy_slot_kind_t kind)
         collect_owed(slots);
     fy_list_t *node = fy_list_pop(&slots->free[kind]);
     pthread_mutex_unlock(&slots->lock);
-    return node ? FY_OWNER(node, fy_slot_t, node) : NULL;
+    fy_slot_t *slot = node ? FY_OWNER(node, fy_slot_t, node) : NULL;
+    if (slot && kind == FY_SLOT_MAILBOX)
+        fy_prefetch(&slot->mailbox->go,
+                    offsetof(fy_mailbox_t, descs[2]) - offsetof(fy_mailbox_t, go));
+    return slot;
 }
 
 ferry_status_t fy_slot_take(fy_device_t *device, fy_slot_kind_t kind, fy_slot_t **slot)
@@ -128,8 +132,11 @@ void fy_slot_reset(fy_slot_t *slot)
 {
     __atomic_store_n(&slot->mailbox->arrived, slot->issued, __ATOMIC_RELAXED);
     __atomic_store_n(&slot->mailbox->finished, slot->issued, __ATOMIC_RELAXED);
-    if (slot->kind == FY_SLOT_MAILBOX)
-        __atomic_store_n(&slot->mailbox->go, slot->issued, __ATOMIC_RELEASE);
+    if (slot->kind != FY_SLOT_MAILBOX)
+        return;
+    __atomic_store_n(&slot->mailbox->started, slot->issued, __ATOMIC_RELAXED);
+    __atomic_store_n(&slot->mailbox->closed, 0, __ATOMIC_RELAXED);
+    __atomic_store_n(&slot->mailbox->go, slot->issued, __ATOMIC_RELEASE);
 }
 
 void fy_slot_give(fy_slot_t *slot)

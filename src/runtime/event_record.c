@@ -300,7 +300,7 @@ static ferry_status_t park(fy_event_record_t *record, const fy_stream_t *on)
     }
     pthread_mutex_unlock(&lock);
     if (pending) {
-        fy_reclaim_let_pass();
+        fy_parks_await_admission();
         return on->device->ops->signal(on->device, on->handle, (fy_flag_value_t){0}, await);
     }
     fy_flag_slot_give(slot);

@@ -225,9 +225,9 @@ static void check_description(const transfer_t *t, const pass_t *spec)
     test_check_equal(t->got.tag, t->tag, "the reported tag");
     test_check_equal((int64_t)t->got.bytes, (int64_t)spec->bytes, "the reported length");
 
-    /* A sender of host memory may be done before it learns where the message goes. */
-    bool unaware = t->sending && !on_device(spec->from_memory) &&
-                   t->got.route == expected_route(MEMORY_HOST, MEMORY_HOST);
+    /* An eager sender is done before it learns where the message goes. */
+    bool unaware = t->sending && (!on_device(spec->from_memory) || spec->bytes <= 8000) &&
+                   t->got.route == expected_route(spec->from_memory, spec->from_memory);
     /* A sender that must move the data itself, and cannot map the receiver, stages it. */
     bool cannot_push = test_env_is("FERRY_IPC", "pull-only") && t->got.route == FERRY_ROUTE_STAGED;
     ferry_route_t route = expected_route(spec->from_memory, spec->to_memory);

@@ -34,6 +34,10 @@ inside_test(ferry-test-launches launches.c)
 suite(cpu.launches PROGRAM ferry-test-launches LABELS sanitize CASES launches)
 suite(gpu.launches PROGRAM ferry-test-launches CASES launches)
 
+inside_test(ferry-test-signals signals.c ../transfers/modes.c)
+suite(cpu.signals PROGRAM ferry-test-signals LABELS sanitize CASES signals)
+suite(gpu.signals PROGRAM ferry-test-signals CASES signals)
+
 inside_test(ferry-test-lanes lanes.c WRAP fy_endpoint_open fy_endpoint_send)
 suite(cpu.lanes PROGRAM ferry-test-lanes LABELS sanitize CASES lanes)
 suite(cpu.long_lanes PROGRAM ferry-test-lanes FULL CASES lanes)

@@ -100,6 +100,57 @@ TEST(a_graph_holds_a_chain, .ranks = {2}, .variants = size_names)
     recording_destroy(graph);
 }
 
+enum {
+    LONG_GRAPH_STEPS = 150
+};
+
+/* Each step passes on what the one before it has received. */
+static recording_t *record_exchanges(buffer_t buffers)
+{
+    record_begin();
+    for (int step = 0; step < LONG_GRAPH_STEPS; step++) {
+        ferry_op_t ops[] = {
+            {sizeof *ops, FERRY_OP_SEND, .buffer = buffer_at(buffers, step).data},
+            {sizeof *ops, FERRY_OP_RECV, .buffer = buffer_at(buffers, step + 1).data},
+        };
+        ops[0].bytes = ops[1].bytes = buffers.bytes;
+        ops[0].peer = ops[1].peer = job.next;
+        OK(ferry_enqueue_batch(job.comm, ops, 2, job.stream));
+    }
+    return record_end();
+}
+
+static const char *const endings[] = {"whole", "aborted", NULL};
+
+/* Where streams poll, it is posted in parts. Its sends come to more than an inbox holds. */
+TEST(a_long_graph_runs_while_it_is_posted, .ranks = {2}, .variants = endings,
+     .env = "FERRY_EAGER_LIMIT=16K", .flags = TEST_FRESH)
+{
+    buffer_t buffers = buffer_array(MEMORY_DEVICE, 16 * KIB, LONG_GRAPH_STEPS + 1);
+    recording_t *graph = record_exchanges(buffers);
+    for (int round = 0; round < 3; round++) {
+        buffer_t last = buffer_at(buffers, LONG_GRAPH_STEPS);
+        fill(buffers, payload(job.rank, round), job.stream);
+        poison(last, job.stream);
+        replay(graph);
+        expect(last, last.bytes, payload(job.rank, round), job.stream);
+    }
+    settle();
+    OK(ferry_flush(job.comm));
+    if (job.variant) {
+        test_barrier();
+        flag_t begun = stream_mark(job.stream);
+        replay(graph);
+        await_mark(begun);
+        OK(ferry_comm_abort(job.comm));
+        replay(graph);
+        stream_sync(job.stream);
+        CHECK(ferry_comm_status(job.comm) != FERRY_OK);
+        test_comm_destroy();
+    }
+    recording_destroy(graph);
+}
+
 TEST(posts_and_their_waits_replay, .ranks = {1, 3}, .variants = size_names)
 {
     buffer_t buffers = buffer_array(MEMORY_DEVICE, sizes[job.variant], 4);

@@ -1,4 +1,4 @@
-/* What a send puts on its stream, and what it keeps off it. */
+/* What transfers put on streams, and what they keep off them. */
 #include "comm/memory/side_stream.h"
 #include "pass.h"
 #include "runtime/backends.h"
@@ -13,6 +13,7 @@ static _Thread_local int parks, kernels;
 static _Thread_local int64_t stall_ms;
 static _Thread_local void *posting_on;
 static _Thread_local size_t copied_in_line;
+static atomic_size_t all_kernels, all_copied; /* by any thread */
 
 /* The stall lets the receiver's answer in, however slow the host is. */
 static ferry_status_t count_signal(fy_device_t *device, void *stream, fy_flag_value_t set,
@@ -28,12 +29,14 @@ static ferry_status_t count_serve(fy_device_t *device, void *stream, const fy_la
                                   fy_grid_hint_t extent)
 {
     kernels++;
+    all_kernels++;
     return real->run_mailbox(device, stream, launch, extent);
 }
 
 static ferry_status_t count_copy(fy_device_t *device, void *stream, void *to, const void *from,
                                  size_t bytes)
 {
+    all_copied += bytes;
     copied_in_line += stream == posting_on ? bytes : 0;
     return real->copy(device, stream, to, from, bytes);
 }
@@ -75,7 +78,7 @@ static void receive_late(buffer_t buffer)
 static const char *const orders[] = {"send_first", "receive_first", NULL};
 
 TEST(the_kernel_is_left_out_after_an_early_answer, .ranks = {2}, .variants = orders,
-     .flags = TEST_NO_COMM | TEST_FRESH)
+     .flags = TEST_NO_COMM | TEST_FRESH, .env = "FERRY_WAIT=park")
 {
     bool receive_first = job.variant;
     buffer_t buffer = buffer_new(MEMORY_DEVICE, BYTES);
@@ -98,7 +101,8 @@ TEST(the_kernel_is_left_out_after_an_early_answer, .ranks = {2}, .variants = ord
     pass_some(0, 1);
 }
 
-TEST(the_single_park_ends_when_the_receiver_dies, .ranks = {2}, .flags = TEST_NO_COMM | TEST_FRESH)
+TEST(the_single_park_ends_when_the_receiver_dies, .ranks = {2}, .flags = TEST_NO_COMM | TEST_FRESH,
+     .env = "FERRY_WAIT=park")
 {
     buffer_t buffer = buffer_new(MEMORY_DEVICE, BYTES);
     start_counting();
@@ -160,4 +164,76 @@ TEST(a_long_send_is_staged_beside_its_stream, .ranks = {2},
         expect(buffers, buffers.bytes, payload(message / STREAMS, message % STREAMS), job.stream);
     }
     settle();
+}
+
+TEST(a_window_that_the_host_waits_for_shares_its_launches, .ranks = {2},
+     .flags = TEST_NO_COMM | TEST_FRESH)
+{
+    enum {
+        WINDOW = 100
+    };
+    buffer_t buffers = buffer_array(MEMORY_DEVICE, 9 * KIB, WINDOW);
+    ferry_op_t ops[WINDOW];
+    ferry_request_t requests[WINDOW];
+    start_counting();
+    for (int round = 0; round < 2; round++) { /* the first maps the buffers */
+        for (int i = 0; i < WINDOW; i++) {
+            buffer_t buffer = buffer_at(buffers, i);
+            ops[i] = (ferry_op_t){sizeof *ops,
+                                  job.rank ? FERRY_OP_RECV : FERRY_OP_SEND,
+                                  .buffer = buffer.data,
+                                  .bytes = buffer.bytes,
+                                  .tag = i,
+                                  .peer = job.next};
+            if (job.rank == 0)
+                fill(buffer, payload(round, i), NO_STREAM);
+            else
+                poison(buffer, NO_STREAM);
+        }
+        if (job.rank == 1)
+            await_message(0, WINDOW - 1);
+        all_kernels = 0;
+        OK(ferry_post(job.comm, ops, WINDOW, NO_STREAM, requests));
+        if (job.rank == 1)
+            wait_all_ok(requests, WINDOW);
+        test_barrier();
+        if (job.rank == 0)
+            wait_all_ok(requests, WINDOW);
+        for (int i = 0; i < WINDOW; i++)
+            expect(buffer_at(buffers, i), buffers.bytes, payload(round, i), NO_STREAM);
+    }
+    AT_MOST(all_kernels, WINDOW / 10);
+}
+
+static const char *const neighbours[] = {"alone", "beside_a_wait", NULL};
+
+/* A copy engine's work could not be recalled from behind a stream wait. */
+TEST(a_long_copy_that_nobody_waits_for_goes_to_a_copy_engine, .ranks = {2}, .variants = neighbours,
+     .flags = TEST_NO_COMM | TEST_FRESH | TEST_OWN_QUEUES)
+{
+    bool beside_a_wait = job.variant;
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, 32 * MIB + 3);
+    buffer_t note = buffer_new(MEMORY_DEVICE, 16);
+    start_counting();
+    if (job.rank == 0)
+        fill(buffer, payload(0, 0), NO_STREAM);
+    else
+        poison(buffer, NO_STREAM);
+    if (job.rank == 1 && beside_a_wait)
+        OK(ferry_enqueue_recv(job.comm, note.data, note.bytes, 0, 0, job.other_stream));
+    all_copied = 0;
+    OK(job.rank == 0 ? ferry_isend(job.comm, buffer.data, buffer.bytes, 1, TAG, NO_STREAM, NULL)
+                     : ferry_irecv(job.comm, buffer.data, buffer.bytes, 0, TAG, NO_STREAM, NULL));
+    ferry_peer_info_t info = {.struct_size = sizeof info};
+    OK(ferry_peer_info(job.comm, job.next, &info));
+    while (info.bytes_sent + info.bytes_received < buffer.bytes) {
+        test_sleep_ms(1);
+        OK(ferry_peer_info(job.comm, job.next, &info));
+    }
+    EQUAL(all_copied, job.rank == 1 && !beside_a_wait ? buffer.bytes : 0);
+    if (job.rank == 0 && beside_a_wait)
+        OK(ferry_send(job.comm, note.data, note.bytes, 1, 0, NO_STREAM));
+    OK(ferry_flush(job.comm));
+    settle();
+    expect(buffer, buffer.bytes, payload(0, 0), NO_STREAM);
 }

@@ -78,6 +78,7 @@ CHECKED(ferry_status_t, run, d,
 CHECKED(ferry_status_t, run_mailbox, d,
         (fy_device_t * d, void *s, const fy_launch_t *launch, fy_grid_hint_t hint),
         (d, s, launch, hint))
+CHECKED(ferry_status_t, exchange, d, (fy_device_t * d, void *s, const fy_exchange_t *e), (d, s, e))
 CHECKED(ferry_status_t, alloc, d,
         (fy_device_t * d, size_t n, ferry_memory_kind_t kind, fy_memory_t *m), (d, n, kind, m))
 CHECKED(void, free, m->device, (const fy_memory_t *m), (m))
@@ -114,6 +115,7 @@ void __wrap_fy_device_init(fy_device_t *device, const fy_device_ops_t *ops, ferr
         table->signal = checked_signal;
         table->run = checked_run;
         table->run_mailbox = checked_run_mailbox;
+        table->exchange = checked_exchange;
         table->alloc = checked_alloc;
         table->free = checked_free;
         table->exists = checked_exists;

@@ -13,16 +13,18 @@
 #define ON_GPU(call) (void)0
 #endif
 
-#define MOST_STEPS 512
+#define MOST_STEPS 1024
 
 typedef struct {
     enum {
         SIGNAL,
         RUN,
-        RUN_MAILBOX
+        RUN_MAILBOX,
+        EXCHANGE
     } kind;
     fy_flag_value_t set, await;
     fy_launch_t launch;
+    fy_exchange_t exchange;
     unsigned count;
     fy_copy_desc_t descs[FY_MAILBOX_DESCS];
 } step_t;
@@ -81,6 +83,14 @@ static ferry_status_t record_run_mailbox(fy_device_t *device, void *stream,
                : real.run_mailbox(device, stream, launch, hint);
 }
 
+static ferry_status_t record_exchange(fy_device_t *device, void *stream,
+                                      const fy_exchange_t *exchange)
+{
+    return keep(stream, &(step_t){.kind = EXCHANGE, .exchange = *exchange})
+               ? FERRY_OK
+               : real.exchange(device, stream, exchange);
+}
+
 __attribute__((constructor)) static void intercept_the_cpu_device(void)
 {
     fy_device_t *cpu = fy_device_cpu();
@@ -89,6 +99,7 @@ __attribute__((constructor)) static void intercept_the_cpu_device(void)
     recording_ops.run = record_run;
     recording_ops.copy = record_copy;
     recording_ops.run_mailbox = record_run_mailbox;
+    recording_ops.exchange = record_exchange;
     cpu->ops = &recording_ops;
 }
 
@@ -148,6 +159,8 @@ void replay(recording_t *recording)
             OK(real.signal(cpu, stream, step->set, step->await));
         else if (step->kind == RUN)
             OK(real.run(cpu, stream, step->descs, step->count, (fy_grid_hint_t){0}, step->set));
+        else if (step->kind == EXCHANGE)
+            OK(real.exchange(cpu, stream, &step->exchange));
         else
             OK(real.run_mailbox(cpu, stream, &step->launch, (fy_grid_hint_t){0}));
     }

@@ -47,7 +47,7 @@ static ferry_status_t check_config(const ferry_config_t *config)
     if (config->bootstrap_timeout_ms < FERRY_FOREVER)
         return fy_fail(FERRY_ERR_INVALID, "config->bootstrap_timeout_ms %" PRId64 " is negative",
                        config->bootstrap_timeout_ms);
-    if (config->route && !fy_route_find(config->route))
+    if (config->route && !fy_route_can_be_chosen(config->route))
         return fy_fail(FERRY_ERR_INVALID, "config->route %d is no route", (int)config->route);
     if ((unsigned)config->wait > FERRY_WAIT_POLL)
         return fy_fail(FERRY_ERR_INVALID, "config->wait %d is no wait mode", (int)config->wait);

@@ -104,7 +104,7 @@ static ferry_status_t rehearse(ferry_comm_t *comm, const void *buffer, size_t by
     ferry_status_t status = fy_plans_locate_unlocked(&plan, 1, ferry_no_stream(), &on);
     if (status != FERRY_OK || peer == FERRY_NO_PEER)
         return status;
-    status = fy_route_reserve_unlocked(comm, &plan, &on, false);
+    status = fy_route_reserve_unlocked(comm, &plan, &on, 0);
     if (status == FERRY_OK && plan.buffer.ctx)
         status = fy_slot_take(plan.buffer.memory.device, FY_SLOT_FLAG, &slot);
     if (slot)

@@ -4,6 +4,7 @@
 #include "comm/request/claim.h"
 #include "comm/request/message.h"
 #include "comm/request/report.h"
+#include "comm/request/route.h"
 
 typedef struct {
     ferry_comm_t *comm;
@@ -47,7 +48,7 @@ static ferry_status_t probe(ferry_comm_t *comm, int peer, int64_t tag, int64_t t
         .peer = message->peer,
         .tag = message->tag,
         .bytes = message->bytes,
-        .route = message->route,
+        .route = fy_route_name(message->route),
     };
     return FERRY_OK;
 }

@@ -1,9 +1,11 @@
 /* The public calls that start transfers. */
 #include "comm/api/check.h"
 #include "comm/engine/batch.h"
+#include "comm/engine/enqueue.h"
 #include "comm/engine/post.h"
 #include "comm/memory/shape.h"
 #include "comm/request/claim.h"
+#include "comm/request/handle.h"
 #include "runtime/backends.h"
 
 #include <stdlib.h>
@@ -143,6 +145,26 @@ static ferry_status_t check_batch(const ferry_comm_t *comm, const ferry_op_t *op
     return FERRY_OK;
 }
 
+/* A thread that waits gets every buffer back, and the outcome instead of the next flush. */
+static ferry_status_t post_and_wait(ferry_comm_t *comm, fy_plan_t *plans, ferry_request_t *requests,
+                                    size_t count, ferry_stream_t stream)
+{
+    if (stream.kind != FERRY_STREAM_NONE)
+        return fy_batch_run(comm, plans, requests, count, stream);
+    comm->callers++;
+    ferry_status_t status =
+        fy_post_unlocked(comm, plans, count, stream, FY_POST_ONLY, requests, NULL);
+    if (status == FERRY_OK) {
+        status = fy_enqueue_wait_unlocked(comm, requests, count, stream);
+        fy_lock(comm->core);
+        for (size_t i = 0; i < count; i++)
+            fy_op_retire(fy_request_op(comm, requests[i]), NULL, false);
+        fy_core_leave(comm->core);
+    }
+    comm->callers--;
+    return status;
+}
+
 static ferry_status_t batch(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
                             ferry_stream_t stream, const call_t *call)
 {
@@ -163,7 +185,7 @@ static ferry_status_t batch(ferry_comm_t *comm, const ferry_op_t *ops, size_t co
         fy_trace_push(call->name);
         status = call->form == FY_POST_ONLY
                      ? fy_post_unlocked(comm, plans, count, stream, call->form, call->request, NULL)
-                     : fy_batch_run(comm, plans, (void *)(plans + count), count, stream);
+                     : post_and_wait(comm, plans, (void *)(plans + count), count, stream);
         fy_trace_pop();
     }
     free(plans);
@@ -180,6 +202,6 @@ ferry_status_t ferry_post(ferry_comm_t *comm, const ferry_op_t *ops, size_t coun
 ferry_status_t ferry_enqueue_batch(ferry_comm_t *comm, const ferry_op_t *ops, size_t count,
                                    ferry_stream_t stream)
 {
-    call_t call = {__func__, .form = FY_POST_STREAM_WAITS};
+    call_t call = {__func__, .form = FY_POST_BATCH};
     return batch(comm, ops, count, stream, &call);
 }

@@ -52,8 +52,8 @@ ferry_status_t fy_batch_run(ferry_comm_t *comm, fy_plan_t *plans, ferry_request_
                             size_t count, ferry_stream_t stream)
 {
     ferry_status_t status =
-        fy_post_unlocked(comm, plans, count, stream, FY_POST_ONLY, requests, NULL);
-    if (status != FERRY_OK)
+        fy_post_unlocked(comm, plans, count, stream, FY_POST_BATCH, requests, NULL);
+    if (status != FERRY_OK || !count || !requests->id)
         return status;
     if (stream.kind != FERRY_STREAM_NONE)
         status = fy_enqueue_wait_unlocked(comm, requests, count, stream);

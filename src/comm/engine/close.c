@@ -2,6 +2,7 @@
 
 #include "comm/engine/graph.h"
 #include "comm/engine/progress.h"
+#include "comm/engine/replay.h"
 #include "comm/request/claim.h"
 #include "comm/request/handle.h"
 #include "comm/request/member.h"
@@ -62,6 +63,7 @@ static bool is_finished(void *argument)
 static void finish_may_unlock(ferry_comm_t *comm, int64_t deadline)
 {
     fy_progress_poll(fy_engine_of(comm));
+    fy_replays_catch_up(fy_engine_of(comm));
     comm->closing = true;
     FY_EACH (node, &comm->ops) {
         fy_op_t *op = FY_OWNER(node, fy_op_t, node);

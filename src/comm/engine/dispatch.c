@@ -31,7 +31,7 @@ static fy_requests_t *requests_of(const fy_link_t *link)
 static void pass_to_route(fy_op_t *op, const fy_frame_t *frame, const void *payload)
 {
     bool own = frame->type == FY_FRAME_TO_RECEIVER || frame->type == FY_FRAME_TO_SENDER;
-    if (op->route && (!own || frame->route == op->route->id))
+    if (op->route && op->route->take_frame && (!own || frame->route == op->route->id))
         op->route->take_frame(op, frame, payload);
     fy_op_schedule(op);
 }
@@ -47,7 +47,8 @@ static void from_sender(fy_requests_t *requests, fy_link_t *link, const fy_frame
         memcpy(message->payload, payload, message->bytes);
         message->arrived = true;
     }
-    message->ready |= (frame->flags & FY_FLAG_READY) != 0;
+    if (frame->flags & FY_FLAG_READY)
+        fy_message_set_ready(message);
     if (message->op && frame->type == FY_FRAME_NO_STAGING)
         fy_op_end(message->op, FERRY_ERR_PEER, no_staging);
     else if (message->op)

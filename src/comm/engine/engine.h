@@ -13,12 +13,18 @@ typedef struct {
     fy_buffers_t buffers;
     fy_requests_t requests;
     fy_list_t graphs;
+    size_t replays_posting;
     struct {
         pthread_t thread;
         unsigned cores; /* that Ferry's threads may use */
         bool running, alive, started, stop;
         bool called; /* a caller has polled since the thread last looked */
     } progress;
+    struct {
+        _Alignas(64) _Atomic int64_t until; /* the thread leaves the polling to the callers */
+        _Alignas(64) int64_t last_call;
+        unsigned calls;
+    } burst;
     unsigned ticks;
     fy_work_t checkup; /* asks the devices whether they have failed */
     bool in_checkup;

@@ -6,7 +6,8 @@
 #include "comm/request/handle.h"
 #include "comm/request/op_state.h"
 #include "comm/request/report.h"
-#include "comm/stream/release.h"
+#include "comm/stream/grant.h"
+#include "comm/stream/put.h"
 #include "comm/stream/reuse.h"
 
 #include <stdlib.h>
@@ -28,7 +29,8 @@ typedef struct {
     ferry_comm_t *comm;
     fy_stream_t on;
     fy_graph_t *graph; /* if the stream is being captured */
-    fy_op_t **ops;     /* each with a reference */
+    const fy_wait_kind_t *kind;
+    fy_op_t **ops; /* each with a reference */
     size_t count, room;
     size_t placed; /* the operations before this index */
     uint64_t epoch;
@@ -72,6 +74,11 @@ static bool place_group(call_t *call, fy_wait_t *wait, group_t group, size_t roo
 
 static void fill(call_t *call, fy_wait_t *wait)
 {
+    if (call->kind->polls) {
+        for (group_t group = RECEIVES; group <= THE_REST; group++)
+            place_group(call, wait, group, FY_POLL_ENTRIES - wait->count);
+        return;
+    }
     place_group(call, wait, RECEIVES, FY_MAILBOX_DESCS);
     if (!wait->count)
         place_group(call, wait, LARGE_RECEIVES, 1);
@@ -85,10 +92,10 @@ static ferry_status_t make_wait_may_unlock(call_t *call, fy_wait_t **wait)
     size_t capacity = call->count - call->placed;
     ferry_status_t status = FERRY_OK;
     fy_slot_t *slot = fy_slot_try(call->on.device, FY_SLOT_MAILBOX);
-    *wait = slot ? fy_wait_on_slot(core, slot, call->on.handle, capacity) : NULL;
+    *wait = slot ? fy_wait_on_slot(core, call->kind, slot, &call->on, capacity) : NULL;
     if (!*wait) {
         fy_unlock(core);
-        status = fy_wait_create_unlocked(core, &call->on, capacity, wait);
+        status = fy_wait_create_unlocked(core, call->kind, &call->on, capacity, wait);
         fy_lock(core);
     }
     if (status != FERRY_OK || !call->graph)
@@ -99,13 +106,17 @@ static ferry_status_t make_wait_may_unlock(call_t *call, fy_wait_t **wait)
     return status;
 }
 
+static void fail_to_enqueue(call_t *call, ferry_status_t status)
+{
+    fy_comm_fail(call->comm, status, "a stream wait could not be enqueued: %s", ferry_last_error());
+}
+
 static void add_wait_may_unlock(call_t *call)
 {
     fy_wait_t *wait = NULL;
     ferry_status_t status = make_wait_may_unlock(call, &wait);
     if (status != FERRY_OK) {
-        fy_comm_fail(call->comm, status, "a stream wait could not be enqueued: %s",
-                     ferry_last_error());
+        fail_to_enqueue(call, status);
         return;
     }
     fill(call, wait);
@@ -160,10 +171,32 @@ static ferry_status_t wait_on_host_may_unlock(call_t *call)
     return FERRY_OK;
 }
 
+/* Sets aside the sends whose puts are on the stream, and chooses how it waits for the others. */
+static void choose_kind_may_unlock(call_t *call)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < call->count; i++) {
+        const fy_op_t *op = call->ops[i];
+        if (fy_put_precedes(op, fy_stream_key(&call->on)))
+            mark_placed(call, i);
+        else if (fy_wait_steps_for(op, call->on.device))
+            bytes += fy_wait_bytes_for(op);
+    }
+    call->kind = fy_wait_kind_for(call->comm, call->on.device, bytes);
+    if (!call->graph || all_have_ended(call))
+        return;
+    fy_unlock(call->comm->core);
+    ferry_status_t status = fy_graph_gate_unlocked(call->graph, &call->on);
+    fy_lock(call->comm->core);
+    if (status != FERRY_OK)
+        fail_to_enqueue(call, status);
+}
+
 /* The last waits are left for `finish`, so that the usual call takes the lock only once. */
 static void wait_on_stream_may_unlock(call_t *call)
 {
     bool lends = false;
+    choose_kind_may_unlock(call);
     while (call->comm->status == FERRY_OK && !all_have_ended(call)) {
         if (call->opened == WAITS_AT_ONCE)
             enqueue_may_unlock(call);

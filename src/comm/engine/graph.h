@@ -26,8 +26,9 @@ void fy_graph_add_op(fy_graph_t *graph, fy_op_t *op);
 void fy_graph_add_ready(fy_graph_t *graph, fy_ready_t *ready);
 fy_wait_params_t fy_graph_add_wait(fy_graph_t *graph, fy_wait_t *wait);
 
-/* Posts the replays that have begun. Returns whether there were any. */
-bool fy_graphs_poll(fy_engine_t *engine);
+/* Call it before a wait or a put is added. Where streams poll, it gives this one a gate if that is
+ * due; see replay.h. */
+ferry_status_t fy_graph_gate_unlocked(fy_graph_t *graph, const fy_stream_t *on);
 
 /* Frees the records of graphs that have been destroyed. */
 void fy_graphs_review(fy_engine_t *engine);

@@ -1,6 +1,6 @@
 #include "comm/engine/progress.h"
 
-#include "comm/engine/graph.h"
+#include "comm/engine/replay.h"
 #include "comm/engine/tick.h"
 #include "comm/request/handle.h"
 #include "comm/request/timer.h"
@@ -10,11 +10,13 @@
 #include <unistd.h>
 
 #define NAP FY_MS
+#define BURST_GAP (20 * FY_US) /* at most, between the calls of a burst */
 
 enum {
     SWEEP_WHILE_POLLING = 2,
     SWEEP_BEFORE_SLEEP = 128,
-    POLLS_PER_CLOCK = 8
+    POLLS_PER_CLOCK = 8,
+    BURST_CALLS = 8
 };
 
 static bool step(fy_engine_t *engine, unsigned sweep)
@@ -22,7 +24,7 @@ static bool step(fy_engine_t *engine, unsigned sweep)
     fy_core_t *core = &engine->core;
     fy_device_t *entered = fy_core_enter_gpu(core);
     bool events = fy_watches_pending(&core->watches) && fy_watches_poll(&core->watches, sweep);
-    events |= !fy_list_empty(&engine->graphs) && fy_graphs_poll(engine);
+    events |= !fy_list_empty(&engine->graphs) && fy_replays_poll(engine);
     if (events) /* what a flag has released is more urgent than the next message */
         fy_core_drain(core);
     events |= fy_channels_poll(&engine->transport, sweep == SWEEP_BEFORE_SLEEP);
@@ -49,6 +51,24 @@ static void give_way_may_unlock(fy_core_t *core, int64_t now, int64_t idle)
 
 void fy_progress_poll(fy_engine_t *engine)
 {
+    step(engine, SWEEP_WHILE_POLLING);
+}
+
+void fy_progress_note_call(fy_engine_t *engine, bool needs_no_host)
+{
+    if (!needs_no_host) {
+        if (engine->burst.calls >= BURST_CALLS)
+            engine->burst.until = 0;
+        engine->burst.calls = 0;
+        return;
+    }
+    int64_t now = fy_now();
+    bool quick = now - engine->burst.last_call < BURST_GAP;
+    engine->burst.calls = quick ? FY_MIN(engine->burst.calls + 1, BURST_CALLS) : 0;
+    engine->burst.last_call = now;
+    if (engine->burst.calls < BURST_CALLS)
+        return;
+    atomic_store_explicit(&engine->burst.until, now + BURST_GAP, memory_order_relaxed);
     step(engine, SWEEP_WHILE_POLLING);
 }
 
@@ -166,6 +186,19 @@ static void show_awake(fy_wakeup_t *wakeup)
         *wakeup->asleep = false;
 }
 
+static bool is_burst(fy_engine_t *engine, int64_t now)
+{
+    return now < atomic_load_explicit(&engine->burst.until, memory_order_relaxed);
+}
+
+static void sit_out_burst_may_unlock(fy_engine_t *engine, int64_t start)
+{
+    fy_unlock(&engine->core);
+    for (int64_t now = start; is_burst(engine, now) && now - start < NAP; now = fy_now())
+        fy_relax(now, now - start);
+    fy_lock(&engine->core);
+}
+
 static void serve_may_unlock(fy_engine_t *engine)
 {
     fy_core_t *core = &engine->core;
@@ -185,6 +218,13 @@ static void serve_may_unlock(fy_engine_t *engine)
             show_awake(wakeup);
             fy_core_wake_helper(core);
             doze_may_unlock(core, -1, NAP);
+            continue;
+        }
+
+        if (is_burst(engine, now)) {
+            show_awake(wakeup);
+            sit_out_burst_may_unlock(engine, now);
+            wakeup->new_work = true;
             continue;
         }
 

@@ -6,6 +6,7 @@
 #include "comm/request/op_state.h"
 #include "comm/request/report.h"
 #include "comm/route/routes.h"
+#include "comm/stream/put.h"
 #include "comm/transport/health.h"
 
 #define POOL_KEEP ((size_t)12 << 20)
@@ -76,6 +77,7 @@ void fy_tick_may_unlock(fy_engine_t *engine, int64_t now)
     }
     fy_core_drain(core);
     expire_overdue(&engine->requests, now);
+    fy_puts_review(&engine->requests, now);
     fy_dump_serve(engine);
     if (core->exiting)
         return;

@@ -15,6 +15,7 @@ void fy_requests_init(fy_requests_t *requests, fy_transport_t *transport, fy_buf
     for (int delay = 0; delay < FY_DELAYS; delay++)
         fy_list_init(&requests->sleeping[delay]);
     fy_list_init(&requests->deadlines);
+    fy_list_init(&requests->withdrawn_puts);
     fy_list_init(&requests->comms);
     fy_table_init(&requests->messages);
 }
@@ -49,6 +50,7 @@ ferry_status_t fy_comm_add(fy_requests_t *requests, int capacity, ferry_comm_t *
                           &made->unreported, &made->lenders,  &made->deferred};
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);
+    fy_list_init(&made->guard.doubts);
     fy_table_init(&made->posted);
     fy_table_init(&made->contested);
     fy_table_init(&made->unexpected);
@@ -93,6 +95,7 @@ void fy_comm_free(ferry_comm_t *comm)
     comm->requests->contexts[comm->context % FY_CONTEXTS] = NULL;
     fy_list_remove(&comm->node);
     fy_list_remove(&comm->failed_node);
+    fy_guard_free(&comm->guard);
     fy_table_free(&comm->posted);
     fy_table_free(&comm->contested);
     fy_table_free(&comm->unexpected);
@@ -116,6 +119,7 @@ void fy_comm_fail(ferry_comm_t *comm, ferry_status_t status, const char *format,
     if (comm->status != FERRY_OK)
         return;
     fy_control_publish(comm->requests->transport->control, comm->context, false);
+    fy_guard_fail(&comm->guard);
     comm->status = status;
     va_list arguments;
     va_start(arguments, format);

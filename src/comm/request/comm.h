@@ -3,6 +3,7 @@
 #define FERRY_COMM_REQUEST_COMM_H
 
 #include "base/table.h"
+#include "comm/request/guard.h"
 #include "comm/request/plan.h"
 #include "comm/transport/link.h"
 
@@ -29,6 +30,7 @@ typedef struct {
     size_t sleepers;
     fy_list_t sleeping[FY_DELAYS];
     fy_list_t deadlines;                     /* of operations, earliest first */
+    fy_list_t withdrawn_puts;                /* see stream/put.h */
     const fy_route_t *routes[FY_ROUTES_MAX]; /* these two by id */
     void *route_states[FY_ROUTES_MAX];
     fy_table_t messages; /* those with an id, by sender and id */
@@ -82,6 +84,7 @@ struct ferry_comm {
     fy_list_t unflushed;  /* those of them that no stream has been told to wait for */
     fy_list_t unreported; /* those that have failed */
     uint64_t detachments;
+    fy_guard_t guard;
     fy_list_t lenders; /* see stream/reuse.h */
     size_t accesses;   /* summed over its operations */
     int64_t quiet_at;  /* when no peer's copy can still be writing here */

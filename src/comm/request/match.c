@@ -28,16 +28,16 @@ static void set_matched(fy_op_t *op, fy_link_t *link, int64_t tag, size_t bytes,
 /* A receive follows a sender whose route needs both sides, and otherwise goes by its own memory. */
 static const fy_route_t *route_for(const fy_op_t *op, const fy_message_t *message)
 {
-    const fy_route_t *theirs = op->requests->routes[message->route];
+    const fy_route_t *theirs = message->route;
     const fy_route_t *own = op->plan.route;
-    if (theirs->fallback)
+    if (theirs->fallback || theirs->buffers)
         return theirs;
     return own->fallback ? own->fallback : own;
 }
 
 void fy_match_bind(fy_op_t *op, fy_message_t *message)
 {
-    set_matched(op, message->link, message->tag, message->bytes, message->route);
+    set_matched(op, message->link, message->tag, message->bytes, fy_route_name(message->route));
     op->message = message;
     message->op = op;
     if (op->owner == FY_OWNED_BY_CLAIM)
@@ -53,10 +53,14 @@ void fy_match_bind(fy_op_t *op, fy_message_t *message)
     fy_op_schedule(op);
 }
 
-static void refuse(fy_link_t *link, const fy_frame_t *frame)
+static void refuse(fy_requests_t *requests, fy_link_t *link, const fy_frame_t *frame,
+                   const void *payload)
 {
+    const fy_route_t *route = requests->routes[frame->route];
     if (frame->type == FY_FRAME_EAGER || (frame->flags & FY_FLAG_PREPAID))
         fy_credit_return(link, frame->bytes);
+    else if (route->forget_message)
+        route->forget_message(requests, link, payload);
     if (frame->type != FY_FRAME_EAGER)
         fy_link_tell(link, FY_FRAME_REFUSE, frame->id);
 }
@@ -68,7 +72,7 @@ void fy_match_arrival(fy_requests_t *requests, fy_link_t *link, const fy_frame_t
     bool open = comm && comm->status == FERRY_OK;
     fy_op_t *op = open ? fy_posted_find(comm, comm->rank_of[link->rank], frame->tag) : NULL;
     if (!open || (!op && comm->closing)) {
-        refuse(link, frame);
+        refuse(requests, link, frame, payload);
         return;
     }
     /* The usual short message ends its receive right here, with no record and no route. */

@@ -1,5 +1,6 @@
 #include "comm/request/message.h"
 
+#include "comm/request/route.h"
 #include "comm/transport/channel.h"
 
 #include <stdlib.h>
@@ -14,6 +15,12 @@ void fy_credit_return(fy_link_t *link, size_t bytes)
         return;
     fy_link_send(link, &(fy_frame_t){.type = FY_FRAME_CREDIT, .bytes = link->owed}, NULL, 0, 0);
     link->owed = 0;
+}
+
+void fy_message_set_ready(fy_message_t *message)
+{
+    message->ready = true;
+    message->arrived |= message->route->buffers;
 }
 
 fy_message_t *fy_message_create(ferry_comm_t *comm, fy_link_t *link, const fy_frame_t *frame,
@@ -32,11 +39,12 @@ fy_message_t *fy_message_create(ferry_comm_t *comm, fy_link_t *link, const fy_fr
         .tag = frame->tag,
         .bytes = frame->bytes,
         .peer = comm->rank_of[link->rank],
-        .route = frame->route,
+        .route = comm->requests->routes[frame->route],
         .buffered = buffered,
-        .ready = eager || (frame->flags & FY_FLAG_READY),
         .arrived = eager,
     };
+    if (eager || (frame->flags & FY_FLAG_READY))
+        fy_message_set_ready(message);
     if (bytes)
         memcpy(eager ? message->payload : message->envelope, payload, bytes);
     if (message->id)
@@ -48,6 +56,8 @@ static void free_message(fy_requests_t *requests, fy_message_t *message)
 {
     if (message->buffered)
         fy_credit_return(message->link, message->bytes);
+    else if (message->route->forget_message)
+        message->route->forget_message(requests, message->link, message->envelope);
     fy_table_remove(&requests->messages, &message->by_id);
     free(message);
 }

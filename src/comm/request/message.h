@@ -15,7 +15,7 @@ struct fy_message {
     int64_t tag;
     size_t bytes;
     int peer;
-    ferry_route_t route;
+    const fy_route_t *route;
     bool buffered; /* its data comes to `payload` unasked */
     bool ready;    /* its data is in place at the sender */
     bool arrived;  /* all of its data is at this rank */
@@ -34,6 +34,7 @@ void fy_credit_return(fy_link_t *link, size_t bytes);
 /* From an eager frame or an envelope. NULL, having failed the link, without memory. */
 fy_message_t *fy_message_create(ferry_comm_t *comm, fy_link_t *link, const fy_frame_t *frame,
                                 const void *payload, size_t bytes);
+void fy_message_set_ready(fy_message_t *message);
 fy_message_t *fy_message_find(const fy_requests_t *requests, const fy_link_t *link, uint64_t id);
 
 /* Sends the message's sender a frame that says nothing but its type and that route. */

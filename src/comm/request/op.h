@@ -117,11 +117,17 @@ struct fy_op {
         fy_wait_entry_t *runner; /* where a part of that has been granted */
         unsigned launches;       /* on the private stream, and not yet finished */
         bool peer_copies;        /* so this side needs no kernel */
+        bool peer_acknowledges;  /* in the send's slot, when it has copied */
         bool peer_is_quick;      /* it will probably say so within microseconds */
     } stream;
 
     _Alignas(8) char route_state[FY_ROUTE_STATE_BYTES];
     fy_copy_t copy;
+    struct {
+        struct fy_put *owner; /* set while it may yet read the buffer */
+        fy_copy_desc_t *desc;
+        fy_waiter_t waiter;
+    } put;
     struct {
         fy_list_t node;
         int64_t wake_at;

@@ -99,6 +99,7 @@ void fy_op_collect(fy_op_t *op)
         return;
     if (op->route && op->route->release)
         op->route->release(op);
+    fy_plan_give_slot(&op->plan);
     if (op->plan.buffer.ctx || op->plan.buffer.host_layout)
         fy_buffer_release(requests->buffers, &op->plan.buffer);
     if (op->owner != FY_OWNED_BY_NOBODY)

@@ -15,11 +15,34 @@ enum {
 
 typedef struct fy_route fy_route_t;
 
+/* A slot in the receiver's memory: a word that the stamp is stored to, and the data behind it. */
+typedef struct fy_put_target {
+    uint64_t *signal; /* NULL: none */
+    uint64_t stamp;
+    struct fy_outbox *owner;
+    void (*give_back)(const struct fy_put_target *slot);
+    bool announced; /* so the receiver gives it back too */
+} fy_put_target_t;
+
+enum {
+    FY_SIGNAL_BYTES = 16 /* with the word for an acknowledgement */
+};
+
+/* What a slot would carry. */
+typedef enum {
+    FY_NO_SLOT,
+    FY_SLOT_FOR_DATA,
+    FY_SLOT_FOR_SIGNALS /* that the buffer is ready, and that the receiver has copied it */
+} fy_slot_use_t;
+
 typedef struct {
     int64_t tag;
     int peer;
     bool sends, exact, has_key;
+    uint8_t slot_use; /* fy_slot_use_t */
+    bool may_put;     /* its post has room for a put; of a template, each replay may get a slot */
     uint64_t claim;
+    fy_put_target_t put;
     const fy_route_t *route; /* if the other side's memory is of the same kind */
     fy_buffer_t buffer;
     /* The route's own, for what it got from the driver. Only with `has_key` is it set or copied. */
@@ -33,10 +56,25 @@ static inline void fy_plan_init(fy_plan_t *plan, bool sends, const void *data, s
     plan->peer = peer;
     plan->sends = sends;
     plan->exact = exact;
-    plan->has_key = false;
+    plan->has_key = plan->may_put = false;
+    plan->slot_use = FY_NO_SLOT;
+    plan->put.signal = NULL;
     plan->claim = 0;
     plan->route = NULL;
     plan->buffer = (fy_buffer_t){.data = (char *)data, .bytes = bytes};
+}
+
+/* Whether the post copies the message to its receiver. */
+static inline bool fy_plan_is_put(const fy_plan_t *plan)
+{
+    return plan->put.signal && plan->slot_use == FY_SLOT_FOR_DATA;
+}
+
+static inline void fy_plan_give_slot(fy_plan_t *plan)
+{
+    if (plan->put.signal)
+        plan->put.give_back(&plan->put);
+    plan->put.signal = NULL;
 }
 
 /* Checks the buffers, finds the device of each, and resolves the stream. Reserves nothing. */

@@ -15,7 +15,9 @@ typedef struct {
 
 struct fy_route {
     ferry_route_t id;
-    bool gpu_direct; /* UCX gets device pointers, so the host does all waiting */
+    ferry_route_t part_of; /* if set, the user knows the route by that name and cannot choose it */
+    bool buffers;          /* a message is wholly at its receiver once it is ready */
+    bool gpu_direct;       /* UCX gets device pointers, so the host does all waiting */
 
     /* Set if both sides must take this route. A message that cannot goes on by that one. */
     const fy_route_t *fallback;
@@ -51,17 +53,25 @@ struct fy_route {
     /* For a route with frames of its own, or a payload in its envelope. */
     bool (*is_well_formed)(const fy_frame_t *frame, size_t payload_bytes);
 
-    /* For a route with state in the engine. All five, or none. `create` may return NULL. */
+    /* The message with that envelope has been received or dropped. */
+    void (*forget_message)(fy_requests_t *requests, fy_link_t *link, const void *envelope);
+
+    /* For a route with state in the engine: the first three or none. `create` may return NULL. */
     void *(*create)(fy_requests_t *requests);
     void (*destroy)(void *state);
-    void (*tick)(void *state);
     void (*take_link_frame)(void *state, fy_link_t *link, const fy_frame_t *frame,
                             const void *payload);
+    void (*tick)(void *state);
     void (*close_link)(void *state, fy_link_t *link);
 };
 
 #define FY_ASSERT_ROUTE_STATE(type)                                                                \
     _Static_assert(sizeof(type) <= FY_ROUTE_STATE_BYTES, "raise FY_ROUTE_STATE_BYTES")
+
+static inline ferry_route_t fy_route_name(const fy_route_t *route)
+{
+    return route->part_of ? route->part_of : route->id;
+}
 
 /* Whether FERRY_ROUTE has chosen a route that gives UCX device pointers. */
 static inline bool fy_is_gpu_direct(const fy_requests_t *requests)

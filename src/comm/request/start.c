@@ -18,7 +18,7 @@ void fy_op_start(fy_op_t *op)
     } else if (!op->plan.sends) {
         fy_match_post(op);
     } else if (comm->members[op->peer].status == FERRY_OK) {
-        op->reported = op->route->id;
+        op->reported = fy_route_name(op->route);
         op->route->start_send(op);
     } else {
         fy_op_end(op, comm->members[op->peer].status, comm->members[op->peer].why);

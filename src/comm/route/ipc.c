@@ -2,11 +2,15 @@
  *
  * Either side's wait must be able to finish the transfer alone, so either side can copy. The right
  * to do so is the receiver's, which pulls if it can. Otherwise it offers its buffer; the sender
- * requests the right and pushes, or yields it again if its copy does not get under way. */
+ * requests the right and pushes, or yields it again if its copy does not get under way.
+ *
+ * Between two polling kernels, a slot (inbox.h) carries both signals of a pull. The frames still
+ * follow, and serve where a signal does not. */
 #include "comm/request/message.h"
 #include "comm/request/op_state.h"
 #include "comm/request/timer.h"
 #include "comm/route/ipc_map.h"
+#include "comm/route/outbox.h"
 #include "comm/route/rndv.h"
 #include "comm/stream/copy.h"
 
@@ -42,6 +46,16 @@ typedef struct {
 
 FY_ASSERT_ROUTE_STATE(ipc_t);
 
+typedef struct {
+    fy_ipc_address_t addresses[2];
+    fy_slot_address_t slot;
+} envelope_t;
+
+static envelope_t *envelope_of(const fy_op_t *op)
+{
+    return (envelope_t *)(void *)op->message->envelope;
+}
+
 static ipc_t *ipc_of(const fy_op_t *op)
 {
     return (ipc_t *)(void *)op->route_state;
@@ -75,11 +89,11 @@ static bool is_in_place(const fy_op_t *op)
 
 static void start_send(fy_op_t *op)
 {
-    fy_ipc_address_t addresses[2];
-    fy_ipc_expose(op, addresses);
+    envelope_t envelope = {.slot = fy_outbox_announce(&op->plan.put)};
+    fy_ipc_expose(op, envelope.addresses);
     ipc_of(op)->announced = is_in_place(op);
     op->stream.peer_is_quick = peer_of(op)->pulls_early;
-    fy_envelope_send(op, 0, addresses, sizeof addresses);
+    fy_envelope_send(op, 0, &envelope, sizeof envelope);
 }
 
 static bool may_request_copy(const fy_op_t *op)
@@ -166,9 +180,25 @@ static void claim_copy(fy_op_t *op, bool alone)
         return;
     fy_frame_t pull = fy_ipc_frame(FY_IPC_PULL, op->message->id);
     ipc->state = PULLING;
+    pull.flags |= op->copy.desc.acknowledges ? FY_FLAG_ACKNOWLEDGES : 0;
     if (!op->message->ready)
         fy_doorbell_attach(&pull, fy_copy_prime(op));
     fy_link_send(op->link, &pull, NULL, 0, 0);
+}
+
+/* Only a wait for nothing else may hold its copy back for a signal, since the sender waits too. */
+static void use_signals(fy_op_t *op)
+{
+    const fy_wait_t *wait = fy_sole_wait(op);
+    const fy_slot_address_t *slot = &envelope_of(op)->slot;
+    const fy_memory_t *inbox = fy_inbox_memory(fy_boxes(op->requests), op->link);
+    uint64_t *signal = fy_inbox_signal(inbox, slot, 0);
+    if (!signal || inbox->device != op->plan.buffer.memory.device || op->copy.desc.scattered ||
+        !wait || !wait->params.kind->polls)
+        return;
+    op->copy.desc.signal = signal;
+    op->copy.desc.stamp = slot->stamp;
+    op->copy.desc.acknowledges = true;
 }
 
 /* False while the sender's buffer is being mapped, or if the operation has left the route. */
@@ -192,8 +222,10 @@ static bool open_pull(fy_op_t *op)
         op->copy.desc.shift = (int64_t)((uintptr_t)data - ipc->addresses[0].address);
     }
     /* A receive that is ready only when its stream waits for it never needs the sender. */
-    if ((op->waits & FY_FUSED) && op->stream.copier)
+    if ((op->waits & FY_FUSED) && op->stream.copier) {
+        use_signals(op);
         claim_copy(op, true);
+    }
     return true;
 }
 
@@ -281,6 +313,7 @@ static void take_frame(fy_op_t *op, const fy_frame_t *frame, const void *payload
     case FY_IPC_PULL:
         ipc->state = PULLING;
         op->stream.peer_copies = true;
+        op->stream.peer_acknowledges = (frame->flags & FY_FLAG_ACKNOWLEDGES) && op->plan.put.signal;
         note_answer(op, frame->flags & FY_FLAG_DOORBELL);
         /* fall through */
     case FY_IPC_READY:
@@ -313,7 +346,7 @@ static bool is_well_formed(const fy_frame_t *frame, size_t bytes)
     static const size_t payloads[FY_IPC_FORGET + 1] = {
         [FY_IPC_OFFER] = sizeof(fy_ipc_address_t), [FY_IPC_EXPORT] = sizeof(fy_export_t)};
     if (frame->type == FY_FRAME_ENVELOPE)
-        return bytes == 2 * sizeof(fy_ipc_address_t);
+        return bytes == sizeof(envelope_t);
     return frame->subtype < FY_COUNT(payloads) && bytes == payloads[frame->subtype] &&
            frame->type == fy_ipc_frame(frame->subtype, 0).type;
 }
@@ -331,6 +364,9 @@ static bool verify_copy(fy_op_t *op)
 
 static void abort_transfer(fy_op_t *op)
 {
+    /* The kernel may yet write to the slot, so that is never given back. */
+    if (op->copy.desc.acknowledges && op->stream.runner)
+        envelope_of(op)->slot.units = 0;
     if (op->plan.sends || ipc_of(op)->state != GRANTED)
         return;
     /* A nanosecond a byte is far slower than any GPU's link. */
@@ -345,6 +381,13 @@ static void release(fy_op_t *op)
 {
     for (int i = 0; i < 2; i++)
         fy_import_release(&ipc_of(op)->map.imports[i]);
+}
+
+static void forget_message(fy_requests_t *requests, fy_link_t *link, const void *payload)
+{
+    envelope_t envelope;
+    memcpy(&envelope, payload, sizeof envelope);
+    fy_inbox_return(fy_boxes(requests), link, &envelope.slot);
 }
 
 static const char *describe(const fy_op_t *op)
@@ -371,6 +414,7 @@ const fy_route_t fy_route_ipc = {
     .may_request_copy = may_request_copy,
     .request_copy = request_copy,
     .is_well_formed = is_well_formed,
+    .forget_message = forget_message,
     .create = fy_ipc_cache_create,
     .destroy = fy_ipc_cache_destroy,
     .tick = fy_ipc_cache_tick,

@@ -26,7 +26,9 @@ enum {
     FY_FLAG_UNMAPPED = FY_FLAG_ROUTE, /* REQUEST: the sender cannot map it, so ask for fragments */
     FY_FLAG_MAP = FY_FLAG_ROUTE,      /* EXPORT: map it now */
     FY_FLAG_DOORBELL = FY_FLAG_ROUTE, /* PULL, READY: context, offset and bytes name a doorbell */
-    FY_FLAG_SLEEPER = FY_FLAG_ROUTE << 1 /* a thread sleeps on that */
+    FY_FLAG_SLEEPER = FY_FLAG_ROUTE << 1, /* a thread sleeps on that */
+    FY_FLAG_ACKNOWLEDGES = FY_FLAG_ROUTE
+                           << 2 /* PULL: its kernel says in the slot when it is done */
 };
 
 /* A buffer inside an exported allocation, by its address in the exporter. Allocation 0 is none.

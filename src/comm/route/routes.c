@@ -1,16 +1,16 @@
 #include "comm/route/routes.h"
 
+#include "comm/memory/staging.h"
+#include "comm/route/slots.h"
+
 extern const fy_route_t fy_route_direct, fy_route_host, fy_route_ipc, fy_route_staged;
 
 /* A pair of ranks takes the first that reaches from one to the other. */
 static const fy_route_t *const routes[] = {
-    &fy_route_direct,
-    &fy_route_host,
-    &fy_route_ipc,
-    &fy_route_staged,
+    &fy_route_direct, &fy_route_host, &fy_route_slots, &fy_route_ipc, &fy_route_staged,
 };
 
-const fy_route_t *fy_route_find(unsigned id)
+static const fy_route_t *find(unsigned id)
 {
     for (size_t i = 0; i < FY_COUNT(routes); i++) {
         if (routes[i]->id == id)
@@ -19,12 +19,18 @@ const fy_route_t *fy_route_find(unsigned id)
     return NULL;
 }
 
+bool fy_route_can_be_chosen(unsigned id)
+{
+    const fy_route_t *route = find(id);
+    return route && !route->part_of;
+}
+
 bool fy_route_frame_is_well_formed(const fy_frame_t *frame, size_t payload_bytes)
 {
-    const fy_route_t *route = fy_route_find(frame->route);
+    const fy_route_t *route = find(frame->route);
     switch (frame->type) {
     case FY_FRAME_EAGER:
-        return route;
+        return route && !route->part_of;
     case FY_FRAME_ENVELOPE:
         return route && (route->is_well_formed ? route->is_well_formed(frame, payload_bytes)
                                                : !payload_bytes);
@@ -59,7 +65,7 @@ void fy_routes_destroy(fy_requests_t *requests)
 void fy_routes_tick(fy_requests_t *requests)
 {
     for (size_t id = 0; id < FY_ROUTES_MAX; id++) {
-        if (requests->route_states[id])
+        if (requests->route_states[id] && requests->routes[id]->tick)
             requests->routes[id]->tick(requests->route_states[id]);
     }
 }
@@ -67,7 +73,7 @@ void fy_routes_tick(fy_requests_t *requests)
 void fy_routes_close_link(fy_requests_t *requests, fy_link_t *link)
 {
     for (size_t id = 0; id < FY_ROUTES_MAX; id++) {
-        if (requests->route_states[id])
+        if (requests->route_states[id] && requests->routes[id]->close_link)
             requests->routes[id]->close_link(requests->route_states[id], link);
     }
 }
@@ -84,22 +90,48 @@ void fy_routes_choose(fy_link_t *link, const fy_rank_info_t *mine, const fy_rank
     }
 }
 
+/* A captured send gets its slot at each replay, and does without where it gets none. */
+static ferry_status_t reserve_named(ferry_comm_t *comm, fy_plan_t *plan, const fy_stream_t *on,
+                                    int kind, unsigned how)
+{
+    plan->route = comm->requests->routes[comm->members[plan->peer].link->routes[kind]];
+    if (!plan->sends || (how & FY_MAY_PUT))
+        plan->slot_use = fy_slots_prepare_unlocked(comm, plan, on, how & FY_MAY_SIGNAL);
+    plan->may_put = plan->sends && plan->slot_use && (on->capture || fy_slots_take(comm, plan));
+    ferry_status_t status = plan->route->reserve_unlocked(comm, plan, on, how & FY_IS_FUSED);
+    if (plan->buffer.preload) {
+        plan->may_put = false;
+        fy_plan_give_slot(plan);
+    }
+    return status;
+}
+
 /* A receive from any peer prepares for every route that leads to one, and for the best last. */
 ferry_status_t fy_route_reserve_unlocked(ferry_comm_t *comm, fy_plan_t *plan, const fy_stream_t *on,
-                                         bool fused)
+                                         unsigned how)
 {
     const fy_device_t *device = plan->buffer.memory.device;
     int kind = device ? (int)device->kind : FY_HOST_MEMORY;
-    if (plan->peer >= 0) {
-        plan->route = comm->requests->routes[comm->members[plan->peer].link->routes[kind]];
-        return plan->route->reserve_unlocked(comm, plan, on, fused);
-    }
+    if (plan->peer >= 0)
+        return reserve_named(comm, plan, on, kind, how);
     ferry_status_t status = FERRY_OK;
     for (size_t i = FY_COUNT(routes); plan->peer == FERRY_ANY_PEER && i-- > 0;) {
         if (status == FERRY_OK && comm->routes[kind] >> routes[i]->id & 1) {
             plan->route = routes[i];
-            status = routes[i]->reserve_unlocked(comm, plan, on, fused);
+            status = routes[i]->reserve_unlocked(comm, plan, on, how & FY_IS_FUSED);
         }
     }
     return status;
+}
+
+void fy_route_unreserve(ferry_comm_t *comm, fy_plan_t *plan)
+{
+    fy_plan_give_slot(plan);
+    fy_buffer_release(comm->requests->buffers, &plan->buffer);
+}
+
+void fy_route_replay(fy_op_t *op)
+{
+    if (op->plan.may_put && fy_slots_take(op->comm, &op->plan))
+        op->route = op->plan.route;
 }

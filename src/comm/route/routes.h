@@ -4,8 +4,8 @@
 
 #include "comm/request/route.h"
 
-/* NULL for FERRY_ROUTE_AUTO, or for no route. It needs no lock. */
-const fy_route_t *fy_route_find(unsigned id);
+/* False for FERRY_ROUTE_AUTO too. It needs no lock. */
+bool fy_route_can_be_chosen(unsigned id);
 
 /* Whether a frame that names a route is what that route would send. It needs no lock. */
 bool fy_route_frame_is_well_formed(const fy_frame_t *frame, size_t payload_bytes);
@@ -19,9 +19,19 @@ void fy_routes_close_link(fy_requests_t *requests, fy_link_t *link);
 /* Sets the link's route for each kind of memory. */
 void fy_routes_choose(fy_link_t *link, const fy_rank_info_t *mine, const fy_rank_info_t *theirs);
 
+enum {
+    FY_IS_FUSED = 1,  /* the transfer's post and its stream wait are one step */
+    FY_MAY_PUT = 2,   /* its post has room for one more put */
+    FY_MAY_SIGNAL = 4 /* it is alone in a polling wait */
+};
+
 /* Gives a located plan its route, and what that needs. After any outcome the plan goes to an
- * operation or its buffer to fy_buffer_release. */
+ * operation or to fy_route_unreserve. */
 ferry_status_t fy_route_reserve_unlocked(ferry_comm_t *comm, fy_plan_t *plan, const fy_stream_t *on,
-                                         bool fused);
+                                         unsigned how);
+void fy_route_unreserve(ferry_comm_t *comm, fy_plan_t *plan);
+
+/* Settles the route of a template's instance. */
+void fy_route_replay(fy_op_t *op);
 
 #endif

@@ -30,7 +30,8 @@ fy_copy_desc_t fy_copy_desc(const fy_op_t *op, size_t bytes)
     desc.to += desc.scattered & FY_TO_LAYOUT ? 0 : op->copy.done;
     desc.from += desc.scattered & FY_FROM_LAYOUT ? 0 : op->copy.done;
     desc.bytes = bytes;
-    desc.offset = op->copy.done;
+    if (desc.scattered)
+        desc.offset = op->copy.done;
     return desc;
 }
 

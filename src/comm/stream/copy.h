@@ -22,8 +22,8 @@ unsigned fy_copy_parts(size_t bytes);
 static inline bool fy_needs_no_kernel(const fy_op_t *op)
 {
     return fy_op_ended(op) ||
-           (op->plan.sends && (op->stream.peer_copies || op->state == FY_OP_DELIVERED ||
-                               op->copy.done == op->length));
+           (op->plan.sends && (op->stream.peer_copies || fy_plan_is_put(&op->plan) ||
+                               op->state == FY_OP_DELIVERED || op->copy.done == op->length));
 }
 
 #endif

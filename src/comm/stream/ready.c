@@ -5,6 +5,7 @@
 #include "comm/request/op_pool.h"
 #include "comm/request/op_state.h"
 #include "device/flag.h"
+#include "device/reclaim.h"
 
 #include <stdlib.h>
 
@@ -32,6 +33,8 @@ static size_t chunk_end(size_t length, size_t start)
 static void release(fy_ready_t *ready, bool reached)
 {
     fy_slot_t *slot = ready->watch.slot;
+    if (ready->put.room)
+        fy_put_release(&ready->put);
     for (size_t i = 0; i < ready->count; i++) {
         fy_op_t *op = ready->ops[i];
         const fy_buffer_t *buffer = &op->plan.buffer;
@@ -43,6 +46,7 @@ static void release(fy_ready_t *ready, bool reached)
         fy_op_unref(op);
     }
     if (ready->replay) {
+        slot->mailbox->started = slot->issued;
         fy_flag_write(&slot->mailbox->arrived, slot->issued);
         fy_replay_passed(ready->replay);
     } else {
@@ -78,7 +82,7 @@ static void on_flag(fy_watch_t *watch, bool reached)
 }
 
 ferry_status_t fy_ready_create_unlocked(fy_core_t *core, fy_device_t *device, void *stream,
-                                        size_t capacity, fy_ready_t **ready)
+                                        size_t capacity, const fy_put_t *put, fy_ready_t **ready)
 {
     fy_ready_t *made = malloc(sizeof *made + capacity * sizeof(fy_op_t *));
     if (!made)
@@ -89,10 +93,15 @@ ferry_status_t fy_ready_create_unlocked(fy_core_t *core, fy_device_t *device, vo
         .stream = stream,
         .steps = 1,
     };
-    ferry_status_t status = fy_slot_take(device, FY_SLOT_FLAG, &made->watch.slot);
+    ferry_status_t status =
+        fy_slot_take(device, put ? FY_SLOT_MAILBOX : FY_SLOT_FLAG, &made->watch.slot);
     if (status != FERRY_OK) {
         free(made);
         return status;
+    }
+    if (put) {
+        made->put = *put;
+        fy_put_bind(&made->put, made->watch.slot, made->ops);
     }
     *ready = made;
     return FERRY_OK;
@@ -108,6 +117,8 @@ void fy_ready_add(fy_ready_t *ready, fy_op_t *op)
 {
     ready->ops[ready->count++] = op;
     fy_op_ref(op);
+    if (op->plan.may_put)
+        fy_put_add(&ready->put, ready->count - 1);
     if (op->plan.buffer.preload)
         fy_op_count_access(op, 1);
     if (!fy_ready_is_chunked(&op->plan.buffer))
@@ -120,7 +131,8 @@ void fy_ready_open(fy_ready_t *ready)
 {
     fy_slot_t *slot = ready->watch.slot;
     ready->base = slot->issued;
-    slot->issued += ready->replay ? 0 : ready->steps;
+    if (!ready->replay)
+        slot->issued += ready->put.room ? FY_SEQ_STEP : ready->steps;
     fy_watch_add(&ready->core->watches, &ready->watch, &slot->mailbox->arrived, ready->base + 1,
                  false);
 }
@@ -134,6 +146,7 @@ fy_watch_t *fy_ready_replay(const fy_ready_t *template, fy_replay_t *replay)
     ready->replay = replay;
     ready->count = 0;
     ready->steps = 1;
+    ready->put.ops = ready->ops;
     for (size_t i = 0; i < template->count; i++)
         fy_ready_add(ready, template->ops[i]->graph.instance);
     fy_ready_open(ready);
@@ -230,13 +243,27 @@ static ferry_status_t enqueue_copies(const fy_ready_t *ready,
     return set.flag ? device->ops->signal(device, ready->stream, set, no_flag) : FERRY_OK;
 }
 
+static ferry_status_t enqueue_put(const fy_ready_t *ready, fy_exchange_t exchange)
+{
+    fy_device_t *device = ready->watch.slot->device;
+    ferry_status_t status = enqueue_copies(ready, describe_preload, no_flag);
+    if (exchange.poll.mailbox)
+        fy_parks_await_admission();
+    exchange.put = ready->put.launch;
+    exchange.put_bytes = ready->put.bytes;
+    exchange.guard = ready->put.guard;
+    return status == FERRY_OK ? device->ops->exchange(device, ready->stream, &exchange) : status;
+}
+
 /* The signal may be freed as soon as its last flag is enqueued, so nothing reads it after that. */
-ferry_status_t fy_ready_enqueue_unlocked(const fy_ready_t *ready)
+ferry_status_t fy_ready_enqueue_unlocked(const fy_ready_t *ready, fy_exchange_t exchange)
 {
     fy_flag_value_t set = {.flag = &ready->watch.slot->mailbox->arrived, .value = ready->base};
     ferry_status_t status = enqueue_copies(ready, describe_upload, no_flag);
     if (status != FERRY_OK)
         return status;
+    if (ready->put.room)
+        return enqueue_put(ready, exchange);
     if (fy_ready_is_chunked(&ready->ops[0]->plan.buffer))
         return enqueue_chunks(ready, set);
     set.value++;

@@ -70,7 +70,7 @@ typedef struct {
 enum {
     FY_EAGER_MAX = 64 << 10,
     FY_RING_FRAGMENT = 32 << 10,
-    FY_ENVELOPE_PAYLOAD_MAX = 32,
+    FY_ENVELOPE_PAYLOAD_MAX = 48,
     FY_ROUTES_MAX = 8
 };
 

@@ -1,0 +1,100 @@
+#include "cpu/exchange.h"
+
+#include "base/thread.h"
+#include "device/flag.h"
+#include "device/layout.h"
+
+/* The descriptors that bore the sequence number when the mailbox was read. */
+typedef struct {
+    unsigned count;
+    fy_copy_desc_t descs[FY_MAILBOX_DESCS];
+} copies_t;
+
+static void read_descs(const fy_launch_t *launch, uint32_t seq, copies_t *copies)
+{
+    copies->count = 0;
+    for (const fy_copy_desc_t *desc = launch->mailbox->descs;
+         desc < launch->mailbox->descs + launch->count; desc++) {
+        if (fy_flag_read(&desc->seq) == seq)
+            copies->descs[copies->count++] = (fy_copy_desc_t){.to = desc->to,
+                                                              .from = desc->from,
+                                                              .bytes = desc->bytes,
+                                                              .acknowledges = desc->acknowledges,
+                                                              .scattered = desc->scattered,
+                                                              .offset = desc->offset,
+                                                              .shift = desc->shift};
+    }
+}
+
+static void put(const fy_launch_t *launch, const fy_position_t *guard)
+{
+    copies_t copies;
+    fy_flag_write(&launch->mailbox->started, launch->seq);
+    read_descs(launch, launch->seq, &copies);
+    for (const fy_copy_desc_t *desc = copies.descs; desc < copies.descs + copies.count; desc++) {
+        fy_position_t now = {__atomic_load_n(&guard->stream, __ATOMIC_SEQ_CST),
+                             __atomic_load_n(&guard->order, __ATOMIC_SEQ_CST)};
+        uint64_t doubt = fy_put_doubt(now, launch->mailbox->position);
+        fy_copy_desc_run(desc);
+        __atomic_store_n(desc->signal, desc->stamp + doubt, __ATOMIC_RELEASE);
+    }
+    fy_flag_write(&launch->mailbox->arrived, launch->seq);
+}
+
+static bool are_signalled(const copies_t *copies)
+{
+    for (const fy_copy_desc_t *desc = copies->descs; desc < copies->descs + copies->count; desc++) {
+        if (desc->signal ? __atomic_load_n(desc->signal, __ATOMIC_ACQUIRE) != desc->stamp
+                         : desc->bytes != 0)
+            return false;
+    }
+    return true;
+}
+
+static fy_order_t await_order(const fy_launch_t *launch, uint32_t seq, copies_t *copies,
+                              int64_t spin)
+{
+    fy_mailbox_t *mailbox = launch->mailbox;
+    bool primed = false;
+    for (int64_t start = fy_now();;) {
+        uint32_t order = fy_flag_read(&mailbox->go) - seq;
+        if (order == FY_ORDER_EXIT || fy_flag_read(&mailbox->closed))
+            return FY_ORDER_EXIT;
+        if (order < FY_ROUND_STEP && (!primed || order == FY_ORDER_COPY)) {
+            read_descs(launch, seq, copies);
+            primed = copies->count == launch->count;
+        }
+        if (order == FY_ORDER_COPY || order == FY_ORDER_LAST)
+            return (fy_order_t)order;
+        if (primed && are_signalled(copies))
+            return FY_ORDER_LAST;
+        int64_t now = fy_now();
+        if (now - start < spin)
+            fy_relax(now, now - start);
+        else
+            fy_flag_sleep(&mailbox->go, seq + order, 10 * FY_MS);
+    }
+}
+
+static void poll(const fy_launch_t *launch, int64_t spin)
+{
+    copies_t copies;
+    fy_flag_write(&launch->mailbox->arrived, launch->seq);
+    fy_order_t order = FY_ORDER_COPY;
+    for (uint32_t seq = launch->seq; order == FY_ORDER_COPY; seq += FY_ROUND_STEP) {
+        order = await_order(launch, seq, &copies, spin);
+        for (unsigned i = 0; order != FY_ORDER_EXIT && i < copies.count; i++)
+            fy_copy_desc_run(&copies.descs[i]);
+        if (order == FY_ORDER_LAST && copies.count && copies.descs->acknowledges)
+            __atomic_store_n(copies.descs->signal + 1, copies.descs->stamp, __ATOMIC_RELEASE);
+        fy_flag_write(&launch->mailbox->finished, seq + (order != FY_ORDER_COPY));
+    }
+}
+
+void fy_cpu_exchange(const fy_exchange_t *exchange, int64_t spin)
+{
+    if (exchange->put.mailbox)
+        put(&exchange->put, exchange->guard);
+    if (exchange->poll.mailbox)
+        poll(&exchange->poll, spin);
+}
