@@ -17,6 +17,7 @@ collectives(cpu.collectives_staged_tcp ENV FERRY_ROUTE=staged UCX_TLS=tcp
   CASES ${routed} errors.sizes*stream)
 collectives(cpu.collectives_bounce ENV FERRY_IPC=stand-in CASES ${routed})
 collectives(cpu.collectives_direct ENV FERRY_ROUTE=direct CASES ${routed} errors.sizes*stream)
+collectives(cpu.collectives_poll ENV FERRY_WAIT=poll CASES ${routed} order errors)
 if(FERRY_SANITIZE)
   collectives(cpu.sanitize_collectives LABELS sanitize
     CASES results.every_collective/3 results.odd*/3 results.uneven errors.bad errors.sizes)

@@ -93,6 +93,37 @@ __global__ void begin_gathering(volatile uint64_t *met)
     *met = 1;
 }
 
+// One block.
+__global__ void paint_round(picture_t picture, const volatile rounds_t *rounds)
+{
+    __shared__ uint64_t round;
+    if (threadIdx.x == 0)
+        round = rounds->ended;
+    __syncthreads();
+    picture.seed += round;
+    for (size_t at = first_byte(); at < picture.total; at += stride())
+        picture.base[at] = picture_byte(&picture, at);
+}
+
+// One block.
+__global__ void end_round(picture_t picture, volatile rounds_t *rounds)
+{
+    __shared__ uint64_t round;
+    if (threadIdx.x == 0)
+        round = rounds->ended;
+    __syncthreads();
+    picture.seed += round;
+    bool bad = false;
+    for (size_t at = first_byte(); at < picture.total; at += stride())
+        bad |= picture.base[at] != picture_byte(&picture, at);
+    bad = __syncthreads_or(bad);
+    if (threadIdx.x == 0) {
+        if (bad && rounds->first_bad == NO_MISMATCH)
+            rounds->first_bad = round;
+        rounds->ended = round + 1;
+    }
+}
+
 __global__ void unused_kernel()
 {
     unused_kernel_runs++;
@@ -133,4 +164,24 @@ cudaError_t launch_on_the_whole_gpu(cudaStream_t stream, uint64_t *met)
     begin_gathering<<<1, 1, 0, stream>>>(met);
     gather_blocks<<<multiprocessors * each, threads, 0, stream>>>(500000000, met);
     return cudaGetLastError();
+}
+
+cudaError_t launch_flood(cudaStream_t stream)
+{
+    constexpr int waves = 6;
+    int multiprocessors = 0, each = 0;
+    cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0);
+    cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, delay, threads, 0);
+    delay<<<waves * multiprocessors * each, threads, 0, stream>>>(4000000, nullptr);
+    return cudaGetLastError();
+}
+
+void launch_paint_round(cudaStream_t stream, picture_t picture, const rounds_t *rounds)
+{
+    paint_round<<<1, threads, 0, stream>>>(picture, rounds);
+}
+
+void launch_end_round(cudaStream_t stream, picture_t picture, rounds_t *rounds)
+{
+    end_round<<<1, threads, 0, stream>>>(picture, rounds);
 }

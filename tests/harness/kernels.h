@@ -21,6 +21,19 @@ void launch_unused_kernel(cudaStream_t stream);
 /* Sets `met`, in pinned memory, to whether a kernel could take every thread that the GPU has. */
 cudaError_t launch_on_the_whole_gpu(cudaStream_t stream, uint64_t *met);
 
+/* Several times more blocks than the GPU holds, which take some tens of milliseconds in all. */
+cudaError_t launch_flood(cudaStream_t stream);
+
+/* For work that is replayed: the seed of each picture is raised by the rounds that have ended. */
+typedef struct {
+    uint64_t ended, first_bad;
+} rounds_t;
+
+void launch_paint_round(cudaStream_t stream, picture_t picture, const rounds_t *rounds);
+
+/* Compares, and counts the round. */
+void launch_end_round(cudaStream_t stream, picture_t picture, rounds_t *rounds);
+
 #ifdef __cplusplus
 }
 #endif

@@ -3,9 +3,10 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(harness ${CMAKE_CURRENT_SOURCE_DIR}/../harness)
 
 add_library(test_cases OBJECT
-  arguments.c basics.c batches.c claims.c layouts.c containers.c deadlines.c devices.c diagnosis.c faults.c guest.c leftovers.c
-  lengths.c limits.c matching.c matrix.c memory.c model.c ordering.c progress.c split.c teardown.c
-  threads.c waiting.c)
+  arguments.c basics.c batches.c claims.c containers.c deadlines.c devices.c diagnosis.c
+  enqueue_batch.c faults.c guest.c layouts.c leftovers.c lengths.c limits.c matching.c matrix.c
+  memory.c model.c modes.c ordering.c polling.c progress.c short_failures.c slots.c split.c
+  teardown.c threads.c waiting.c)
 target_link_libraries(test_cases PUBLIC test_harness PkgConfig::UCX)
 
 add_executable(ferry-test ${harness}/main.c)
@@ -29,7 +30,7 @@ endforeach()
 
 if(FERRY_HAVE_CUDA)
   target_link_libraries(ferry-test-injection PRIVATE CUDA::cudart_static)
-  target_sources(test_cases PRIVATE cuda.c parking.c)
+  target_sources(test_cases PRIVATE cuda.c parking.c polling_cuda.c replays.c)
   target_link_libraries(ferry-test PRIVATE CUDA::cudart_static)
   target_link_libraries(ferry-test-module PRIVATE CUDA::cudart)
   target_link_libraries(ferry-test-late PRIVATE CUDA::cudart)
@@ -70,7 +71,8 @@ function(suite name)
 endfunction()
 
 # The cases whose outcome depends on the route, and the few that touch each path of a fallback.
-set(routed batches claims layouts matrix matching lengths ordering progress waiting memory)
+set(routed batches enqueue_batch claims layouts matrix matching lengths ordering progress waiting
+           memory)
 set(fallback layouts.any_layout*device_to_device claims matrix.sizes*device matrix.every_pair_of_memory matrix.everyone*/3 matrix.a_chain*/2
              lengths*device_to_device lengths.a_misfit ordering progress.one_sides*device
              progress.every_rank*/3 progress.a_host_far matching.a_rank_sends*/1 waiting*device)
@@ -79,6 +81,7 @@ set(faults faults.a_killed faults.a_stopped*streaming faults.a_peer_killed*/enqu
 set(tcp UCX_TLS=tcp FERRY_TCP_THREADS=0)
 set(tcp_threads UCX_TLS=tcp FERRY_TCP_THREADS=3)
 set(staged FERRY_ROUTE=staged)
+set(poll FERRY_WAIT=poll)
 
 set(one_queue FERRY_CPU_QUEUE=16)
 suite(cpu.calls CASES arguments basics devices)
@@ -114,7 +117,26 @@ suite(cpu.faults_direct ENV FERRY_ROUTE=direct CASES ${faults})
 suite(cpu.guest CASES guest limits containers)
 suite(cpu.injection PROGRAM ferry-test-injection CASES injection)
 suite(cpu.loaded_late PROGRAM ferry-test-late CASES matrix.a_few memory.a_new_allocation)
+suite(cpu.slots CASES slots short_failures)
+suite(cpu.slots_one_queue ENV ${one_queue} CASES slots short_failures)
+
+# The cases of polling.c choose their modes themselves. The others take the variable.
+suite(cpu.polling CASES polling)
+suite(cpu.poll ENV ${poll} CASES ${routed} slots short_failures)
+suite(cpu.poll_one_queue ENV ${poll} ${one_queue}
+  CASES ${fallback} enqueue_batch polling slots short_failures model)
+suite(cpu.poll_staged_tcp ENV ${poll} ${staged} ${tcp}
+  CASES ${fallback} enqueue_batch polling short_failures)
+suite(cpu.poll_bounce ENV ${poll} FERRY_IPC=stand-in CASES ${fallback} enqueue_batch)
+suite(cpu.poll_communicators ENV ${poll} CASES split teardown threads model)
+suite(cpu.poll_faults ENV ${poll} CASES ${faults} deadlines)
+# These two programs are built in ../unit.
+suite(cpu.poll_graphs PROGRAM ferry-test-graphs ENV ${poll} LABELS sanitize CASES graphs)
+suite(cpu.poll_lock_rule PROGRAM ferry-test-engine ENV ${poll} FERRY_LOG=info
+  CASES enqueue_batch polling slots short_failures model*/3)
+
 suite(cpu.long FULL CASES *)
+suite(cpu.long_poll FULL ENV ${poll} CASES progress model)
 suite(cpu.long_one_queue FULL ENV ${one_queue} CASES model)
 suite(cpu.long_staged_tcp FULL ENV ${staged} ${tcp} CASES lengths*device_to_device progress)
 suite(cpu.long_tcp_threads FULL ENV ${staged} ${tcp_threads} CASES lengths*device_to_device progress model)
@@ -126,9 +148,14 @@ if(FERRY_SANITIZE)
     CASES arguments basics devices waiting split diagnosis teardown.blocked teardown.buffered)
   suite(cpu.sanitize_ipc LABELS sanitize CASES ${quick} matching.a_rank_sends*/1)
   suite(cpu.sanitize_staged LABELS sanitize ENV ${staged} ${tcp_threads} ${one_queue} CASES ${quick})
+  suite(cpu.sanitize_slots LABELS sanitize CASES slots short_failures*/short short_failures.an_aborted)
+  suite(cpu.sanitize_poll LABELS sanitize ENV ${poll}
+    CASES polling slots short_failures enqueue_batch.batches_follow*/2 enqueue_batch.a_receive
+          teardown.destroy teardown.abort threads model*/3 !slots.a_matched*mixed)
 endif()
 
 # Without MPS the ranks take turns on the GPU, so each variant has only what is special to it.
+# scripts/gpu-check runs them all with FERRY_WAIT=poll too. It lists those that kill or stop ranks.
 set(one_queue CUDA_DEVICE_MAX_CONNECTIONS=1)
 suite(gpu.default CASES ${routed})
 suite(gpu.one_queue ENV ${one_queue} CASES ${routed} parking cuda.the_legacy cuda.pool)
@@ -147,9 +174,20 @@ suite(gpu.faults CASES ${faults} !deadlines)
 suite(gpu.faults_staged_one_queue ENV ${staged} ${tcp_threads} ${one_queue}
   CASES faults.a_killed deadlines.buffers*device teardown.abort model)
 suite(gpu.faults_direct ENV FERRY_ROUTE=direct CASES faults.a_killed*streaming)
+suite(gpu.slots CASES slots short_failures !slots*/exit)
+suite(gpu.slots_one_queue ENV ${one_queue} CASES slots short_failures*/short !slots*/exit)
+suite(gpu.faults_slots CASES slots*/exit)
+suite(gpu.polling CASES polling !polling.a_killed)
+suite(gpu.polling_one_queue ENV ${one_queue} CASES polling. !polling.a_killed)
+foreach(victim idle polling)
+  suite(gpu.faults_${victim}_peer CASES polling.a_killed*/${victim})
+endforeach()
+suite(gpu.replays CASES replays)
+suite(gpu.replays_one_queue ENV ${one_queue} CASES replays)
 suite(gpu.launch_blocking ENV CUDA_LAUNCH_BLOCKING=1 CASES parking.a_stream_wait devices.copies)
 suite(gpu.loaded_late PROGRAM ferry-test-late CASES matrix.a_few memory.a_new_allocation*device)
 suite(gpu.long FULL CASES *)
+suite(gpu.long_replays_poll FULL ENV ${poll} CASES replays)
 suite(gpu.long_staged_tcp FULL ENV ${staged} ${tcp_threads} CASES lengths*device_to_device progress)
 
 # Ferry tries CUDA calls that may fail, such as exporting a buffer, so API errors are no findings.

@@ -1,17 +1,7 @@
 /* ferry_post, and the calls that warm a connection up. */
-#include "pass.h"
+#include "modes.h"
 
 #include <pthread.h>
-
-static ferry_op_t op_for(ferry_op_kind_t kind, buffer_t buffer, int peer, int64_t tag)
-{
-    return (ferry_op_t){.struct_size = sizeof(ferry_op_t),
-                        .kind = kind,
-                        .buffer = buffer.data,
-                        .bytes = buffer.bytes,
-                        .peer = peer,
-                        .tag = tag};
-}
 
 static const char *const waits[] = {"host", "stream", "flush", NULL};
 

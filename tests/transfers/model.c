@@ -3,7 +3,7 @@
  * Every rank can compute what every other sends in a round. Timing decides which sender a wildcard
  * gets and whether a cancel is in time, but given those, one rule fixes the rest: in posting order,
  * each receive gets that sender's oldest message that fits and that no earlier receive took. */
-#include "pass.h"
+#include "modes.h"
 
 #include <pthread.h>
 
@@ -42,7 +42,9 @@ typedef struct {
     pthread_t thread;
 
     uint64_t random;
-    int mix; /* 0: host memory, 1: device memory, 2: both */
+    int mix;       /* 0: host memory, 1: device memory, 2: both */
+    int held_back; /* the last so many sends go out in one batch with the last receives */
+    bool batches;
     message_t messages[MAX_RANKS][SENDS];
     receive_t receives[MAX_RECEIVES];
     ferry_request_t requests[SENDS + MAX_RECEIVES];
@@ -75,6 +77,8 @@ static void deal(game_t *game)
         }
     }
     game->random = shared + (uint64_t)job.rank;
+    game->batches = below(&game->random, 3) == 0;
+    game->held_back = game->batches ? below(&game->random, SENDS / 2) : 0;
     game->receive_count = game->request_count = game->buffers_used = 0;
 }
 
@@ -129,7 +133,7 @@ static void poll_or_cancel(game_t *game, receive_t *receive, bool cancel)
 
 static void play_at_random(game_t *game)
 {
-    for (int sent = 0; sent < SENDS;) {
+    for (int sent = 0; sent < SENDS - game->held_back;) {
         int move = below(&game->random, 20);
         if (move < 7)
             play_send(game, &game->messages[job.rank][sent++]);
@@ -195,12 +199,16 @@ static void wait_in_any_order(game_t *game)
     }
 }
 
+static bool stream_is_safe(const game_t *game)
+{
+    return !test_one_queue() || (game->mix < 2 && !game->threaded);
+}
+
 /* Returns whether it was the stream that waited, in which case the handles are still live. */
 static bool wait_somehow(game_t *game)
 {
     size_t count = (size_t)game->request_count;
-    bool stream_is_safe = !test_one_queue() || (game->mix < 2 && !game->threaded);
-    int way = below(&game->random, stream_is_safe ? 5 : 3);
+    int way = below(&game->random, stream_is_safe(game) ? 5 : 3);
     if (way == 0) {
         OK(ferry_wait_all(game->comm, game->requests, count, job.patience_ms, NULL));
     } else if (way == 1) {
@@ -215,8 +223,35 @@ static bool wait_somehow(game_t *game)
     return way > 2;
 }
 
+static ferry_op_t plan_receive(game_t *game, int peer, int64_t tag, const message_t *message)
+{
+    ferry_stream_t stream;
+    receive_t *receive = &game->receives[game->receive_count++];
+    *receive =
+        (receive_t){.buffer = next_buffer(game, message->bytes, &stream), .seed = message->seed};
+    poison(receive->buffer, stream);
+    return op_for(FERRY_OP_RECV, receive->buffer, peer, tag);
+}
+
+/* Adds the sends that were held back to `count` receives. */
+static void play_batch(game_t *game, ferry_op_t *ops, size_t count)
+{
+    for (int i = SENDS - game->held_back; i < SENDS; i++) {
+        const message_t *message = &game->messages[job.rank][i];
+        ferry_stream_t stream;
+        buffer_t buffer = next_buffer(game, message->bytes, &stream);
+        fill(buffer, message->seed, stream);
+        ops[count++] = op_for(FERRY_OP_SEND, buffer, message->to, message->tag);
+    }
+    bool on_stream = stream_is_safe(game) && below(&game->random, 4);
+    if (!on_stream)
+        stream_sync(game->stream);
+    OK(ferry_enqueue_batch(game->comm, ops, count, on_stream ? game->stream : NO_STREAM));
+}
+
 static void collect_the_rest(game_t *game)
 {
+    ferry_op_t ops[SENDS + MAX_RANKS * SENDS];
     int first = game->receive_count;
     for (int turn = 0; turn < job.size * SENDS; turn++) {
         int from = turn % job.size;
@@ -224,10 +259,17 @@ static void collect_the_rest(game_t *game)
         if (message->to != job.rank || message->taken)
             continue;
         int64_t tag = below(&game->random, 2) ? message->tag : FERRY_ANY_TAG;
+        if (game->batches) {
+            int at = game->receive_count - first;
+            ops[at] = plan_receive(game, from, tag, message);
+            continue;
+        }
         receive_t *receive = play_receive(game, from, tag, message->bytes);
         receive->seed = message->seed;
         game->requests[game->request_count++] = receive->request;
     }
+    if (game->batches)
+        play_batch(game, ops, (size_t)(game->receive_count - first));
     bool on_stream = wait_somehow(game);
     if (game->threaded)
         stream_sync(game->stream);

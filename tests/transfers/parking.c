@@ -55,13 +55,16 @@ static void provoke(hazard_t hazard, buffer_t spare)
     }
 }
 
+static const char *const lengths[] = {"long", "short", NULL};
+
 /* In a process that has moved nothing yet, first the receiver is early and then the sender. */
-TEST(a_stream_wait_outlasts_every_stalling_call, .ranks = {2}, .flags = TEST_CUDA | TEST_FRESH)
+TEST(a_stream_wait_outlasts_every_stalling_call, .ranks = {2}, .variants = lengths,
+     .flags = TEST_CUDA | TEST_FRESH)
 {
     for (int turn = 0; turn < 2 * HAZARDS; turn++) {
         hazard_t hazard = (hazard_t)(turn % HAZARDS);
         int early = turn < HAZARDS;
-        buffer_t buffer = buffer_new(MEMORY_DEVICE, 3 * MIB);
+        buffer_t buffer = buffer_new(MEMORY_DEVICE, job.variant ? 100 : 3 * MIB);
         buffer_t spare = buffer_new(MEMORY_DEVICE, 3 * MIB);
         transfer_t transfer = receiving(FORM_ENQUEUE, buffer, job.next, 0);
         transfer.sending = job.rank == 0;
@@ -140,6 +143,10 @@ TEST(a_stuck_cuda_call_is_freed, .ranks = {2}, .variants = rescues,
 TEST(a_waiting_stream_holds_no_multiprocessor, .ranks = {2},
      .flags = TEST_CUDA | TEST_ASYNC | TEST_OWN_QUEUES)
 {
+    if (test_env_is("FERRY_WAIT", "poll")) {
+        test_skip("only a parked stream holds no multiprocessor");
+        return;
+    }
     buffer_t buffer = buffer_new(MEMORY_DEVICE, MIB);
     fill(buffer, payload(job.rank, 0), job.stream);
     if (job.rank == 0) {
