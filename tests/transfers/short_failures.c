@@ -126,6 +126,7 @@ static bool send_abort_and_free(ferry_comm_t *comm, form_t form)
     transfer_t send = sending(form, buffer, 1, TAG);
     send.comm = comm;
     fill(buffer, payload(0, 0), job.stream);
+    settle();
     stream_delay(job.stream, 200);
     flag_t at_the_send = stream_mark(job.stream);
     transfer_post(&send);
