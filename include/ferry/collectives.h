@@ -60,7 +60,11 @@ typedef enum {
     FERRY_FLOAT16 = 6,
     FERRY_BFLOAT16 = 7,
     FERRY_FLOAT32 = 8,
-    FERRY_FLOAT64 = 9
+    FERRY_FLOAT64 = 9,
+    FERRY_INT16 = 10,
+    FERRY_UINT16 = 11,
+    FERRY_FLOAT8_E4M3 = 12, /**< e4m3fn: no infinities. Results saturate at 448. */
+    FERRY_FLOAT8_E5M2 = 13  /**< Finite results saturate at 57344. */
 } ferry_type_t;
 
 /** The bytes of one element, or 0 if `type` is none of the above. */
@@ -72,7 +76,10 @@ typedef enum {
     FERRY_PRODUCT = 1,
     FERRY_MIN = 2,
     FERRY_MAX = 3,
-    FERRY_AVERAGE = 4 /**< The sum divided by the number of ranks; for integers, towards zero. */
+    FERRY_AVERAGE = 4, /**< The sum divided by the number of ranks; for integers, towards zero. */
+    FERRY_BIT_AND = 5, /**< The bitwise reductions take integer types only. */
+    FERRY_BIT_OR = 6,
+    FERRY_BIT_XOR = 7
 } ferry_reduction_t;
 
 /** Only the root uses `recv`. In place: `send` is `recv`. */

@@ -1,5 +1,6 @@
 /* The public collectives: their checks, and what happens before and after an algorithm. */
 #include "collectives/call.h"
+#include "device/reduce_math.h"
 
 #include <stdlib.h>
 
@@ -12,20 +13,13 @@ typedef enum {
 } shape_t;
 
 static const struct {
-    const char *name;
     unsigned send, recv;
-    bool rooted;
-} collectives[FY_COLLECTIVES] = {
-    [FY_BARRIER] = {"ferry_barrier", NONE, NONE, false},
-    [FY_BROADCAST] = {"ferry_broadcast", NONE, ONE, true},
-    [FY_GATHER] = {"ferry_gather", ONE, EACH | AT_ROOT, true},
-    [FY_SCATTER] = {"ferry_scatter", EACH | AT_ROOT, ONE, true},
-    [FY_ALL_GATHER] = {"ferry_all_gather", ONE, EACH, false},
-    [FY_ALL_TO_ALL] = {"ferry_all_to_all", EACH, EACH, false},
-    [FY_ALL_TO_ALL_V] = {"ferry_all_to_all_v", NONE, NONE, false},
-    [FY_REDUCE] = {"ferry_reduce", ONE, ONE | AT_ROOT, true},
-    [FY_ALL_REDUCE] = {"ferry_all_reduce", ONE, ONE, false},
-    [FY_REDUCE_SCATTER] = {"ferry_reduce_scatter", EACH, ONE, false},
+} shapes[FY_COLLECTIVES] = {
+    [FY_BARRIER] = {NONE, NONE},         [FY_BROADCAST] = {NONE, ONE},
+    [FY_GATHER] = {ONE, EACH | AT_ROOT}, [FY_SCATTER] = {EACH | AT_ROOT, ONE},
+    [FY_ALL_GATHER] = {ONE, EACH},       [FY_ALL_TO_ALL] = {EACH, EACH},
+    [FY_ALL_TO_ALL_V] = {NONE, NONE},    [FY_REDUCE] = {ONE, ONE | AT_ROOT},
+    [FY_ALL_REDUCE] = {ONE, ONE},        [FY_REDUCE_SCATTER] = {EACH, ONE},
 };
 
 /* ---- Checks ---- */
@@ -68,9 +62,9 @@ static ferry_status_t check(fy_call_t *call)
     if (call->root < 0 || call->root >= call->size)
         return fy_fail(FERRY_ERR_INVALID, "root %d is out of range: the ranks are 0 to %d",
                        call->root, call->size - 1);
-    ferry_status_t status = measure(call, collectives[call->collective].send, "send", &call->send);
+    ferry_status_t status = measure(call, shapes[call->collective].send, "send", &call->send);
     if (status == FERRY_OK)
-        status = measure(call, collectives[call->collective].recv, one_buffer ? "buffer" : "recv",
+        status = measure(call, shapes[call->collective].recv, one_buffer ? "buffer" : "recv",
                          &call->recv);
     if (status == FERRY_OK)
         status = fy_local_locate(call);
@@ -84,7 +78,7 @@ static ferry_status_t check(fy_call_t *call)
 /* The other ranks would wait for this one, so a failure is the whole communicator's. */
 static void spread_failure(fy_call_t *call)
 {
-    fy_set_error("%s failed: %s", collectives[call->collective].name, ferry_last_error());
+    fy_set_error("%s failed: %s", fy_collective_info(call->collective).name, ferry_last_error());
     fy_batch_fail(call->comm, call->status);
 }
 
@@ -106,10 +100,10 @@ static ferry_status_t run(fy_call_t *call)
     if (!comm)
         return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
     comm->callers++;
-    fy_trace_push(collectives[call->collective].name);
+    fy_trace_push(fy_collective_info(call->collective).name);
     call->rank = comm->rank;
     call->size = comm->size;
-    call->rooted = collectives[call->collective].rooted;
+    call->rooted = fy_collective_info(call->collective).rooted;
     call->status = check(call);
     if (call->status == FERRY_OK)
         call->status = ferry_comm_status(comm);
@@ -146,8 +140,11 @@ static ferry_status_t reduce(fy_call_t call, size_t count, ferry_type_t type,
     size_t element = ferry_type_size(type);
     if (!element)
         return fy_fail(FERRY_ERR_INVALID, "type %d is no ferry_type_t", (int)type);
-    if ((unsigned)reduction > FERRY_AVERAGE)
+    if ((unsigned)reduction >= FY_REDUCTIONS)
         return fy_fail(FERRY_ERR_INVALID, "reduction %d is no ferry_reduction_t", (int)reduction);
+    if (!(fy_type_reductions(type) >> reduction & 1))
+        return fy_fail(FERRY_ERR_INVALID, "a %s needs an integer type, not %s",
+                       fy_reduction_name(reduction), fy_type_name(type));
     if (count > PTRDIFF_MAX / element)
         return fy_fail(FERRY_ERR_INVALID, "%zu elements of %zu bytes overflow the address space",
                        count, element);

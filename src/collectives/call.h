@@ -5,26 +5,13 @@
 #define FERRY_COLLECTIVES_CALL_H
 
 #include "comm/engine/batch.h"
+#include "device/reduce_signature.h"
 
 #include <ferry/collectives.h>
 
 enum {
     FY_RADIX = 8 /* a step of a logarithmic algorithm joins this many ranks */
 };
-
-typedef enum {
-    FY_BARRIER,
-    FY_BROADCAST,
-    FY_GATHER,
-    FY_SCATTER,
-    FY_ALL_GATHER,
-    FY_ALL_TO_ALL,
-    FY_ALL_TO_ALL_V,
-    FY_REDUCE,
-    FY_ALL_REDUCE,
-    FY_REDUCE_SCATTER,
-    FY_COLLECTIVES
-} fy_collective_t;
 
 /* A buffer with a chunk for each rank. Without `sizes` they are `step` bytes each, or what is left
  * of `bytes`. */

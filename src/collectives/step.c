@@ -44,14 +44,16 @@ void fy_step_run(fy_call_t *call)
 
 /* ---- The signature check ---- */
 
-/* Calls share one only if they differ by petabytes, which the receives of the data then notice. */
 static int64_t signature_of(const fy_call_t *call)
 {
-    uint64_t number = call->bytes * (uint64_t)call->size + (uint64_t)call->root;
-    number = number * (FERRY_FLOAT64 + 1) + call->type;
-    number = number * (FERRY_AVERAGE + 1) + call->reduction;
-    number = number * FY_COLLECTIVES + call->collective;
-    return FY_TAG_SIGNATURES - (int64_t)(number % (UINT64_C(1) << 62));
+    fy_signature_t signature = {
+        .collective = call->collective,
+        .type = call->type,
+        .reduction = call->reduction,
+        .root = call->root,
+        .count = call->bytes / ferry_type_size(call->type),
+    };
+    return FY_TAG_SIGNATURES - fy_signature_encode(signature, call->size);
 }
 
 /* Each step vouches for FY_RADIX times as many ranks as the last. The messages are empty: the

@@ -9,7 +9,16 @@ enum {
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
-#define DEFINE_LOOP(name, element, wide, ...)                                                      \
+#define FOLD(reduction, name)                                                                      \
+    for (size_t i = 0; i < count; i++)                                                             \
+        partial[i] = fy_combine_##name(partial[i], fy_widen_##name(from[i]), reduction);
+
+#define FOLD_CASE(reduction, result, name)                                                         \
+    case reduction:                                                                                \
+        FOLD(reduction, name)                                                                      \
+        break;
+
+#define DEFINE_LOOP(name, element, wide, wrapping, widen, narrow, family)                          \
     static void reduce_##name(const fy_reduce_desc_t *desc, size_t start, size_t count)            \
     {                                                                                              \
         wide partial[TILE];                                                                        \
@@ -20,8 +29,9 @@ enum {
             partial[i] = fy_widen_##name(from[i]);                                                 \
         for (int rank = 1; rank < desc->ranks; rank++) {                                           \
             from = (const element *)fy_reduce_source(desc, rank) + start;                          \
-            for (size_t i = 0; i < count; i++)                                                     \
-                partial[i] = fy_combine_##name(partial[i], fy_widen_##name(from[i]), reduction);   \
+            switch (reduction) {                                                                   \
+                FY_##family##_COMBINERS(FOLD_CASE, wrapping, name) default : FOLD(FERRY_SUM, name) \
+            }                                                                                      \
         }                                                                                          \
         for (size_t i = 0; reduction == FERRY_AVERAGE && i < count; i++)                           \
             partial[i] /= (wide)desc->ranks;                                                       \

@@ -8,7 +8,13 @@ constexpr unsigned PACK_BYTES = 16;
 
 template <ferry_type_t> struct Math;
 
-#define DEFINE_MATH(name, element, wide, ...)                                                      \
+#define FOLD_CASE(reduction, result, name)                                                         \
+    case reduction:                                                                                \
+        for (unsigned i = 0; i < N; i++)                                                           \
+            partial[i] = fy_combine_##name(partial[i], next[i], reduction);                        \
+        break;
+
+#define DEFINE_MATH(name, element, wide, wrapping, to_wide, to_element, family)                    \
     template <> struct Math<FERRY_##name> {                                                        \
         using Element = element;                                                                   \
         using Wide = wide;                                                                         \
@@ -16,9 +22,14 @@ template <ferry_type_t> struct Math;
         {                                                                                          \
             return fy_widen_##name(value);                                                         \
         }                                                                                          \
-        static __device__ Wide combine(Wide a, Wide b, ferry_reduction_t reduction)                \
+        template <unsigned N>                                                                      \
+        static __device__ void fold(Wide (&partial)[N], const Wide (&next)[N],                     \
+                                    ferry_reduction_t reduction)                                   \
         {                                                                                          \
-            return fy_combine_##name(a, b, reduction);                                             \
+            switch (reduction) {                                                                   \
+                FY_##family##_COMBINERS(FOLD_CASE, wrapping, name) default                         \
+                    : FOLD_CASE(FERRY_SUM, , name)                                                 \
+            }                                                                                      \
         }                                                                                          \
         static __device__ Element narrow(Wide value)                                               \
         {                                                                                          \
@@ -39,7 +50,7 @@ __device__ void reduce_packs(const fy_reduce_desc_t &desc, size_t start, size_t 
     size_t threads = size_t{gridDim.x} * blockDim.x;
     for (size_t at = start + size_t{blockIdx.x} * blockDim.x + threadIdx.x; at < end;
          at += threads) {
-        typename M::Wide partial[N];
+        typename M::Wide partial[N], next[N];
         P pack = reinterpret_cast<const P *>(fy_reduce_source(&desc, 0))[at];
         for (unsigned i = 0; i < N; i++)
             partial[i] = M::widen(pack.items[i]);
@@ -47,7 +58,8 @@ __device__ void reduce_packs(const fy_reduce_desc_t &desc, size_t start, size_t 
         for (int rank = 1; rank < desc.ranks; rank++) {
             pack = reinterpret_cast<const P *>(fy_reduce_source(&desc, rank))[at];
             for (unsigned i = 0; i < N; i++)
-                partial[i] = M::combine(partial[i], M::widen(pack.items[i]), desc.reduction);
+                next[i] = M::widen(pack.items[i]);
+            M::fold(partial, next, desc.reduction);
         }
         if (desc.reduction == FERRY_AVERAGE) {
             for (unsigned i = 0; i < N; i++)

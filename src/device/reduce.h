@@ -4,6 +4,10 @@
 
 #include <ferry/collectives.h>
 
+enum {
+    FY_REDUCTIONS = FERRY_BIT_XOR + 1
+};
+
 /* Combines an array from each rank, in rank order. */
 typedef struct {
     char *to; /* may be `own` */

@@ -86,34 +86,91 @@ FY_MATH uint16_t fy_to_float16(float value)
     return (uint16_t)(size > 0x7f800000 ? 0x7e00 : (bits >> 16 & 0x8000) | half);
 }
 
-/* X(name, element, accumulator, a type like it that may wrap around, widen, narrow) */
+/* An e4m3 is an fp16 with a shorter fraction and a bias that is less by 8, but for its one NaN. */
+FY_MATH float fy_from_e4m3(uint8_t bits)
+{
+    uint32_t size = bits & 0x7fU;
+    uint32_t half = (bits & 0x80U) << 8 | (size == 0x7f ? 0x7e00 : size << 7);
+    return fy_from_float16((uint16_t)half) * 256.0F;
+}
+
+FY_MATH float fy_from_e5m2(uint8_t bits)
+{
+    return fy_from_float16((uint16_t)(bits << 8));
+}
+
+/* Rounds the bits of a positive float to an 8-bit format, up to the code `largest`. The last bit of
+ * the float `unit` is worth the format's least subnormal. */
+FY_MATH uint32_t fy_round_to_float8(uint32_t size, int fraction, uint32_t bias, uint32_t largest)
+{
+    uint32_t unit = (151 - bias - (uint32_t)fraction) << 23;
+    uint32_t normal = fy_round_off(size - ((127 - bias) << 23), 23 - fraction);
+    uint32_t subnormal = fy_bits_of(fy_float_of(size) + fy_float_of(unit)) - unit;
+    return size < (128 - bias) << 23 ? subnormal : normal < largest ? normal : largest;
+}
+
+FY_MATH uint8_t fy_to_e4m3(float value)
+{
+    uint32_t bits = fy_bits_of(value);
+    uint32_t size = bits & 0x7fffffff;
+    uint32_t code = fy_round_to_float8(size, 3, 7, 0x7e);
+    return (uint8_t)(size > 0x7f800000 ? 0x7f : (bits >> 24 & 0x80) | code);
+}
+
+FY_MATH uint8_t fy_to_e5m2(float value)
+{
+    uint32_t bits = fy_bits_of(value);
+    uint32_t size = bits & 0x7fffffff;
+    uint32_t code = size == 0x7f800000 ? 0x7c : fy_round_to_float8(size, 2, 15, 0x7b);
+    return (uint8_t)(size > 0x7f800000 ? 0x7e : (bits >> 24 & 0x80) | code);
+}
+
+/* X(name, element, accumulator, a type like it that may wrap around, widen, narrow, family) */
 #define FY_TYPES(X)                                                                                \
-    X(INT8, int8_t, int32_t, uint32_t, (int32_t), (int8_t))                                        \
-    X(UINT8, uint8_t, uint32_t, uint32_t, (uint32_t), (uint8_t))                                   \
-    X(INT32, int32_t, int64_t, uint64_t, (int64_t), (int32_t))                                     \
-    X(UINT32, uint32_t, uint64_t, uint64_t, (uint64_t), (uint32_t))                                \
-    X(INT64, int64_t, int64_t, uint64_t, (int64_t), (int64_t))                                     \
-    X(UINT64, uint64_t, uint64_t, uint64_t, (uint64_t), (uint64_t))                                \
-    X(FLOAT16, uint16_t, float, float, fy_from_float16, fy_to_float16)                             \
-    X(BFLOAT16, uint16_t, float, float, fy_from_bfloat16, fy_to_bfloat16)                          \
-    X(FLOAT32, float, float, float, (float), fy_to_float32)                                        \
-    X(FLOAT64, double, double, double, (double), fy_to_float64)
+    X(INT8, int8_t, int32_t, uint32_t, (int32_t), (int8_t), INTEGER)                               \
+    X(UINT8, uint8_t, uint32_t, uint32_t, (uint32_t), (uint8_t), INTEGER)                          \
+    X(INT16, int16_t, int32_t, uint32_t, (int32_t), (int16_t), INTEGER)                            \
+    X(UINT16, uint16_t, uint32_t, uint32_t, (uint32_t), (uint16_t), INTEGER)                       \
+    X(INT32, int32_t, int64_t, uint64_t, (int64_t), (int32_t), INTEGER)                            \
+    X(UINT32, uint32_t, uint64_t, uint64_t, (uint64_t), (uint32_t), INTEGER)                       \
+    X(INT64, int64_t, int64_t, uint64_t, (int64_t), (int64_t), INTEGER)                            \
+    X(UINT64, uint64_t, uint64_t, uint64_t, (uint64_t), (uint64_t), INTEGER)                       \
+    X(FLOAT8_E4M3, uint8_t, float, float, fy_from_e4m3, fy_to_e4m3, FLOATING)                      \
+    X(FLOAT8_E5M2, uint8_t, float, float, fy_from_e5m2, fy_to_e5m2, FLOATING)                      \
+    X(FLOAT16, uint16_t, float, float, fy_from_float16, fy_to_float16, FLOATING)                   \
+    X(BFLOAT16, uint16_t, float, float, fy_from_bfloat16, fy_to_bfloat16, FLOATING)                \
+    X(FLOAT32, float, float, float, (float), fy_to_float32, FLOATING)                              \
+    X(FLOAT64, double, double, double, (double), fy_to_float64, FLOATING)
+
+/* What a family has besides the sum: X(reduction, what it makes of `a` and `b`, ...). A loop
+ * chooses among these outside its elements, where the choice costs nothing. */
+#define FY_FLOATING_COMBINERS(X, wrapping, ...)                                                    \
+    X(FERRY_PRODUCT, ((wrapping)a * (wrapping)b), __VA_ARGS__)                                     \
+    X(FERRY_MIN, (b < a || b != b ? b : a), __VA_ARGS__)                                           \
+    X(FERRY_MAX, (b > a || b != b ? b : a), __VA_ARGS__)
+
+#define FY_INTEGER_COMBINERS(X, wrapping, ...)                                                     \
+    FY_FLOATING_COMBINERS(X, wrapping, __VA_ARGS__)                                                \
+    X(FERRY_BIT_AND, ((wrapping)a & (wrapping)b), __VA_ARGS__)                                     \
+    X(FERRY_BIT_OR, ((wrapping)a | (wrapping)b), __VA_ARGS__)                                      \
+    X(FERRY_BIT_XOR, ((wrapping)a ^ (wrapping)b), __VA_ARGS__)
+
+#define FY_COMBINE_CASE(reduction, result, wide)                                                   \
+    case reduction:                                                                                \
+        return (wide)(result);
 
 /* Defines fy_widen_<name>, fy_combine_<name> and fy_narrow_<name>. */
-#define FY_DEFINE_MATH(name, element, wide, wrapping, widen, narrow)                               \
+#define FY_DEFINE_MATH(name, element, wide, wrapping, widen, narrow, family)                       \
     FY_MATH wide fy_widen_##name(element value)                                                    \
     {                                                                                              \
         return widen(value);                                                                       \
     }                                                                                              \
     FY_MATH wide fy_combine_##name(wide a, wide b, ferry_reduction_t reduction)                    \
     {                                                                                              \
-        if (reduction == FERRY_MIN)                                                                \
-            return b < a || b != b ? b : a;                                                        \
-        if (reduction == FERRY_MAX)                                                                \
-            return b > a || b != b ? b : a;                                                        \
-        if (reduction == FERRY_PRODUCT)                                                            \
-            return (wide)((wrapping)a * (wrapping)b);                                              \
-        return (wide)((wrapping)a + (wrapping)b);                                                  \
+        switch (reduction) {                                                                       \
+            FY_##family##_COMBINERS(FY_COMBINE_CASE, wrapping, wide) default                       \
+                : return (wide)((wrapping)a + (wrapping)b);                                        \
+        }                                                                                          \
     }                                                                                              \
     FY_MATH element fy_narrow_##name(wide value)                                                   \
     {                                                                                              \
@@ -131,6 +188,21 @@ FY_MATH size_t fy_type_size(ferry_type_t type)
 {
     switch (type) {
         FY_TYPES(FY_SIZE_CASE) /* NOLINT(bugprone-branch-clone): types share sizes */
+    }
+    return 0;
+}
+
+#define FY_COMBINER_BIT(reduction, ...) | 1U << (reduction)
+#define FY_COMBINERS_CASE(name, element, wide, wrapping, widen, narrow, family)                    \
+    case FERRY_##name:                                                                             \
+        return sums FY_##family##_COMBINERS(FY_COMBINER_BIT, wrapping, 0);
+
+/* A bit for each reduction that the type has. */
+FY_MATH unsigned fy_type_reductions(ferry_type_t type)
+{
+    unsigned sums = 1U << FERRY_SUM | 1U << FERRY_AVERAGE;
+    switch (type) {
+        FY_TYPES(FY_COMBINERS_CASE) /* NOLINT(bugprone-branch-clone): types share families */
     }
     return 0;
 }

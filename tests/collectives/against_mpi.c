@@ -31,6 +31,8 @@ static void prepare(ferry_type_t type, size_t count)
     for (size_t i = count; i-- > 0;) {
         int value = (unsigned char)input[i] % 5 - 2;
         int64_t whole = value ? value : 1;
+        if (type == FERRY_UINT8 || type == FERRY_UINT16)
+            whole = llabs(whole); /* Open MPI's vector code saturates where its other code wraps */
         if (type == FERRY_FLOAT32)
             ((float *)input)[i] = (float)whole;
         else if (type == FERRY_FLOAT64)
@@ -38,9 +40,6 @@ static void prepare(ferry_type_t type, size_t count)
         else
             memcpy(input + i * model_size(type), &whole, model_size(type));
     }
-    /* Open MPI's vector code saturates where its other code wraps around. */
-    for (size_t i = 0; type == FERRY_UINT8 && i < count; i++)
-        input[i] = (char)(input[i] < 0 ? -input[i] : input[i]);
     memcpy(ours, input, count * model_size(type));
     memcpy(theirs, input, count * model_size(type));
 }
@@ -54,7 +53,8 @@ static void compare(ferry_status_t status, const char *what, size_t bytes)
 
 static void run_in_mpi(call_t call, MPI_Datatype type)
 {
-    MPI_Op op = (MPI_Op[]){MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX}[call.reduction];
+    MPI_Op op = (MPI_Op[]){MPI_SUM,     MPI_PROD, MPI_MIN, MPI_MAX,
+                           MPI_OP_NULL, MPI_BAND, MPI_BOR, MPI_BXOR}[call.reduction];
     MPI_Comm world = MPI_COMM_WORLD;
     int count = (int)call.count;
     if (call.collective == BROADCAST)
@@ -105,17 +105,19 @@ static void compare_uneven(void)
             "all_to_all_v", LARGE * (size_t)size);
 }
 
-/* MPI has no 16-bit floats and no average. */
+/* MPI has no 8- or 16-bit floats and no average. */
 static void compare_all(size_t count)
 {
-    MPI_Datatype types[TYPES] = {MPI_INT8_T,  MPI_UINT8_T,  MPI_INT32_T,       MPI_UINT32_T,
-                                 MPI_INT64_T, MPI_UINT64_T, MPI_DATATYPE_NULL, MPI_DATATYPE_NULL,
-                                 MPI_FLOAT,   MPI_DOUBLE};
+    MPI_Datatype types[TYPES] = {
+        MPI_INT8_T,   MPI_UINT8_T,       MPI_INT32_T,       MPI_UINT32_T,     MPI_INT64_T,
+        MPI_UINT64_T, MPI_DATATYPE_NULL, MPI_DATATYPE_NULL, MPI_FLOAT,        MPI_DOUBLE,
+        MPI_INT16_T,  MPI_UINT16_T,      MPI_DATATYPE_NULL, MPI_DATATYPE_NULL};
     for (collective_t collective = 0; collective < BARRIER; collective++)
         compare_call((call_t){collective, count, FERRY_INT32, FERRY_SUM, size - 1}, MPI_INT32_T);
-    for (int i = 0; i < TYPES * FERRY_AVERAGE; i++) {
-        call_t call = {REDUCE + i % 3, count, i / FERRY_AVERAGE, i % FERRY_AVERAGE, i % size};
-        if (types[call.type] != MPI_DATATYPE_NULL)
+    for (int i = 0; i < TYPES * REDUCTIONS; i++) {
+        call_t call = {REDUCE + i % 3, count, i / REDUCTIONS, i % REDUCTIONS, i % size};
+        if (types[call.type] != MPI_DATATYPE_NULL && call.reduction != FERRY_AVERAGE &&
+            model_has(call.type, call.reduction))
             compare_call(call, types[call.type]);
     }
 }

@@ -45,8 +45,13 @@ TEST(bad_arguments_start_nothing, .ranks = {2})
     REFUSED(ferry_all_gather(comm, a, b, SIZE_MAX / 2, on), "overflow");
     REFUSED(ferry_all_reduce(comm, a, b, SIZE_MAX / 8 + 2, FERRY_INT64, FERRY_SUM, on), "overflow");
     REFUSED(ferry_all_reduce(comm, a, a, GIB, FERRY_INT8, FERRY_SUM, on), "allocation");
-    REFUSED(ferry_all_reduce(comm, a, b, 1, (ferry_type_t)10, FERRY_SUM, on), "type 10");
-    REFUSED(ferry_all_reduce(comm, a, b, 1, FERRY_INT8, (ferry_reduction_t)5, on), "reduction 5");
+    REFUSED(ferry_all_reduce(comm, a, b, 1, (ferry_type_t)14, FERRY_SUM, on), "type 14");
+    REFUSED(ferry_all_reduce(comm, a, b, 1, FERRY_INT8, (ferry_reduction_t)8, on), "reduction 8");
+    for (int i = 0; i < TYPES * REDUCTIONS; i++) {
+        if (!model_has(i / REDUCTIONS, i % REDUCTIONS))
+            REFUSED(ferry_all_reduce(comm, a, b, 1, i / REDUCTIONS, i % REDUCTIONS, on),
+                    "needs an integer type, not ");
+    }
     REFUSED(ferry_all_reduce(comm, a + 2, b, 1, FERRY_FLOAT32, FERRY_SUM, on), "aligned");
     REFUSED(ferry_all_to_all_v(NULL, a, sizes, NULL, b, sizes, NULL, on), "comm is NULL");
     REFUSED(ferry_all_to_all_v(comm, a, NULL, NULL, b, sizes, NULL, on), "send_bytes is NULL");
@@ -154,17 +159,33 @@ TEST(many_ranks_hear_of_a_disagreement, .ranks = {10}, .variants = waiters, .fla
     disagree(&site, all_reduce, (call_t){.collective = BARRIER}, 1);
 }
 
-TEST(the_error_names_the_call_and_the_cause, .ranks = {2}, .flags = TEST_CPU)
+TEST(the_error_names_both_calls, .ranks = {2}, .variants = waiters, .seconds = 40)
 {
-    site_t site = site_of(MEMORY_HOST, NO_STREAM, KIB);
-    call_t call = {job.rank ? ALL_GATHER : ALL_REDUCE, 8, FERRY_INT8, FERRY_SUM, 0};
-    if (attempt(&site, call) == FERRY_ERR_SIZE) {
-        ERROR_SAYS("ferry_%s", call_name(call.collective));
-        ERROR_SAYS("rank %d", job.next);
-        ERROR_SAYS("another collective");
+    static const struct {
+        call_t call;
+        const char *text;
+    } sides[] = {
+        {{ALL_REDUCE, 1000, FERRY_FLOAT32, FERRY_SUM, 0}, "all_reduce (count 1000, float32, sum)"},
+        {{ALL_REDUCE, 1001, FERRY_FLOAT32, FERRY_SUM, 0}, "all_reduce (count 1001, float32, sum)"},
+        {{ALL_REDUCE, 1001, FERRY_INT32, FERRY_SUM, 0}, "all_reduce (count 1001, int32, sum)"},
+        {{ALL_REDUCE, 1001, FERRY_INT32, FERRY_BIT_XOR, 0},
+         "all_reduce (count 1001, int32, bitwise xor)"},
+        {{BROADCAST, 4004, FERRY_INT8, FERRY_SUM, 0}, "broadcast (4004 bytes, root 0)"},
+        {{BROADCAST, 4004, FERRY_INT8, FERRY_SUM, 1}, "broadcast (4004 bytes, root 1)"},
+        {{REDUCE, 7, FERRY_FLOAT8_E5M2, FERRY_MAX, 1},
+         "reduce (count 7, float8_e5m2, max, root 1)"},
+        {{BARRIER, 0, FERRY_INT8, FERRY_SUM, 0}, "barrier"},
+        {{ALL_GATHER, 0, FERRY_INT8, FERRY_SUM, 0}, "all_gather (0 bytes)"},
+    };
+    site_t site = site_for_waiter(8 * KIB);
+    for (int i = 0; i + 1 < COUNT(sides); i++) {
+        OK(ferry_comm_split(job.comm, 0, 0, &site.comm));
+        ferry_status_t status = attempt(&site, sides[i + job.rank].call);
+        if (status == FERRY_ERR_SIZE)
+            ERROR_SAYS("rank %d has called ferry_%s, but rank %d has called ferry_%s", job.rank,
+                       sides[i + job.rank].text, job.next, sides[i + job.next].text);
+        expect_disagreement(&site, status);
     }
-    CHECK(!test_on_all_ranks(ferry_barrier(job.comm, NO_STREAM) != FERRY_ERR_SIZE));
-    test_comm_destroy();
 }
 
 TEST(a_killed_rank_fails_the_others, .ranks = {3}, .variants = waiters, .flags = TEST_FRESH)

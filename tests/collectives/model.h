@@ -4,12 +4,20 @@
 
 #include <ferry/collectives.h>
 
+#include <stdbool.h>
+
 enum {
-    TYPES = FERRY_FLOAT64 + 1,
-    REDUCTIONS = FERRY_AVERAGE + 1
+    MODEL_RANKS = 16,
+    TYPES = FERRY_FLOAT8_E5M2 + 1,
+    REDUCTIONS = FERRY_BIT_XOR + 1
 };
 
 size_t model_size(ferry_type_t type);
+bool model_has(ferry_type_t type, ferry_reduction_t reduction);
+
+/* The reduction of one element of each rank, as bits. */
+uint64_t model_combine(ferry_type_t type, ferry_reduction_t reduction, const uint64_t *inputs,
+                       int ranks);
 
 /* Elements `first` onwards of what `rank` sends. Floats are mostly near 1, so that the order of a
  * sum shows in its bits, and otherwise any pattern: NaNs, infinities, zeros and subnormals too. */

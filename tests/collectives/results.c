@@ -57,8 +57,32 @@ TEST(every_type_and_reduction, .ranks = {3})
         EQUAL(ferry_type_size(type), model_size(type));
         for (ferry_reduction_t reduction = 0; reduction < (int)REDUCTIONS; reduction++) {
             size_t large = 90 * KIB / model_size(type) + 3;
+            if (!model_has(type, reduction))
+                continue;
             trial(&site, (call_t){ALL_REDUCE, 1003, type, reduction, 0}, MISALIGNED);
             trial(&site, (call_t){ALL_REDUCE, large, type, reduction, 0}, IN_PLACE);
+        }
+    }
+}
+
+/* Every pair of codes is widened, and their sums and products meet every way to round: ties,
+ * subnormals and overflow. */
+TEST(every_pair_of_float8, .ranks = {2})
+{
+    size_t pairs = 1 << 16;
+    site_t site = site_of(MEMORY_DEVICE, job.stream, pairs);
+    for (ferry_type_t type = FERRY_FLOAT8_E4M3; type <= FERRY_FLOAT8_E5M2; type++) {
+        for (ferry_reduction_t reduction = 0; reduction <= FERRY_AVERAGE; reduction++) {
+            test_note("type %d, reduction %d", (int)type, (int)reduction);
+            for (size_t i = 0; i < pairs; i++) {
+                uint64_t inputs[] = {i % 256, i / 256};
+                site.image[i] = (unsigned char)inputs[job.rank];
+                site.expected[i] = (unsigned char)model_combine(type, reduction, inputs, 2);
+            }
+            site_load(&site, pairs);
+            OK(ferry_all_reduce(job.comm, site.arena.data, site.arena.data, pairs, type, reduction,
+                                site.stream));
+            site_compare(&site, pairs);
         }
     }
 }

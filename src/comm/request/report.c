@@ -2,6 +2,7 @@
 
 #include "comm/request/message.h"
 #include "comm/request/route.h"
+#include "device/reduce_signature.h"
 
 #include <inttypes.h>
 
@@ -29,16 +30,29 @@ static void add_transfer(fy_text_t *text, bool sends, int peer, int64_t tag, siz
     fy_text_add(text, " failed: ");
 }
 
+static bool is_disagreement(const fy_op_t *op)
+{
+    return op->status == FERRY_ERR_SIZE && op->tag <= FY_TAG_SIGNATURES &&
+           op->tag != op->plan.tag && op->comm && !op->why;
+}
+
+static void add_disagreement(fy_text_t *text, const fy_op_t *op)
+{
+    fy_text_add(text, "the ranks disagree: rank %d has called ", op->comm->rank);
+    fy_signature_describe(FY_TAG_SIGNATURES - op->plan.tag, op->comm->size, text);
+    fy_text_add(text, ", but rank %d has called ", op->peer);
+    fy_signature_describe(FY_TAG_SIGNATURES - op->tag, op->comm->size, text);
+}
+
 void fy_report_failure(const fy_op_t *op, fy_text_t *text)
 {
+    if (is_disagreement(op)) {
+        add_disagreement(text, op);
+        return;
+    }
     add_transfer(text, op->plan.sends, op->peer, op->tag, op->plan.buffer.bytes);
     if (op->why)
         fy_text_add(text, "%s", op->why);
-    else if (op->status == FERRY_ERR_SIZE && op->tag <= FY_TAG_SIGNATURES &&
-             op->tag != op->plan.tag)
-        fy_text_add(
-            text,
-            "it has called another collective, or with another size, type, reduction or root");
     else if (op->status == FERRY_ERR_SIZE)
         fy_text_add(text, "the message has %zu bytes, and the receive takes %s %zu bytes",
                     op->length, op->plan.exact ? "exactly" : "at most", op->plan.buffer.bytes);
