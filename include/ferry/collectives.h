@@ -37,6 +37,16 @@ ferry_status_t ferry_scatter(ferry_comm_t *comm, const void *send, void *recv, s
 ferry_status_t ferry_all_gather(ferry_comm_t *comm, const void *send, void *recv, size_t bytes,
                                 ferry_stream_t stream);
 
+/** The gathers with blocks of any size. `recv_bytes` and `recv_offsets` are as for
+ *  ferry_all_to_all_v, and only the ranks that receive use them. Every rank fails unless item i of
+ *  each `recv_bytes` is rank i's `send_bytes`. In place: `send` is this rank's block of `recv`. */
+ferry_status_t ferry_gather_v(ferry_comm_t *comm, const void *send, size_t send_bytes, void *recv,
+                              const size_t *recv_bytes, const size_t *recv_offsets, int root,
+                              ferry_stream_t stream);
+ferry_status_t ferry_all_gather_v(ferry_comm_t *comm, const void *send, size_t send_bytes,
+                                  void *recv, const size_t *recv_bytes, const size_t *recv_offsets,
+                                  ferry_stream_t stream);
+
 /** Block j of rank i's `send` becomes block i of rank j's `recv`. In place: `send` is `recv`. */
 ferry_status_t ferry_all_to_all(ferry_comm_t *comm, const void *send, void *recv, size_t bytes,
                                 ferry_stream_t stream);
@@ -79,8 +89,27 @@ typedef enum {
     FERRY_AVERAGE = 4, /**< The sum divided by the number of ranks; for integers, towards zero. */
     FERRY_BIT_AND = 5, /**< The bitwise reductions take integer types only. */
     FERRY_BIT_OR = 6,
-    FERRY_BIT_XOR = 7
+    FERRY_BIT_XOR = 7,
+    FERRY_REDUCTION_LIMIT = 0x7fffffff /**< No reduction: it makes room for the created ones. */
 } ferry_reduction_t;
+
+/** When the scalar of a pre-multiplied sum is read. */
+typedef enum {
+    FERRY_SCALAR_NOW = 0,     /**< At the creation, from memory that the host can read. */
+    FERRY_SCALAR_DEFERRED = 1 /**< By each collective, in stream order, as if it were in `send`. */
+} ferry_scalar_mode_t;
+
+/** Creates a sum in which this rank's input is first multiplied by `*scalar`, an element of `type`,
+ *  and rounded to that type. The call is local: each rank makes its own, with any scalar and mode.
+ *  The result serves reductions of `type` on any communicator of this process, from any thread.
+ *  A deferred scalar is aligned, and lies on the device of each collective's buffers. */
+ferry_status_t ferry_reduction_create_premul_sum(const void *scalar, ferry_type_t type,
+                                                 ferry_scalar_mode_t mode,
+                                                 ferry_reduction_t *reduction);
+
+/** Destroys a created reduction. Collectives whose calls have returned are not affected, though
+ *  they may have yet to read a deferred scalar. */
+ferry_status_t ferry_reduction_destroy(ferry_reduction_t reduction);
 
 /** Only the root uses `recv`. In place: `send` is `recv`. */
 ferry_status_t ferry_reduce(ferry_comm_t *comm, const void *send, void *recv, size_t count,

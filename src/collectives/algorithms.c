@@ -162,7 +162,7 @@ static void broadcast_large(fy_call_t *call)
 
 static void gather_large(fy_call_t *call)
 {
-    gather_chunks(call, (chunk_t){call->send.data, call->bytes}, &call->recv,
+    gather_chunks(call, (chunk_t){call->send.data, call->send.bytes}, &call->recv,
                   call->rooted ? TO_ROOT : TO_ALL);
 }
 
@@ -226,6 +226,13 @@ static void all_to_all_uneven(fy_call_t *call)
     fy_step_run(call);
 }
 
+static void gather_uneven(fy_call_t *call)
+{
+    gather_large(call);
+    fy_signature_check(call);
+    fy_step_run(call);
+}
+
 static void reduce_small(fy_call_t *call)
 {
     size_t stride = call->send.bytes;
@@ -283,6 +290,8 @@ void fy_algorithm_run(fy_call_t *call)
         [FY_ALL_GATHER] = {gather_large, pick_small},
         [FY_ALL_TO_ALL] = {all_to_all_large, pick_small},
         [FY_ALL_TO_ALL_V] = {all_to_all_uneven},
+        [FY_GATHER_V] = {gather_uneven},
+        [FY_ALL_GATHER_V] = {gather_uneven},
         [FY_REDUCE] = {reduce_large, reduce_small},
         [FY_ALL_REDUCE] = {reduce_large, reduce_small},
         [FY_REDUCE_SCATTER] = {reduce_scatter_large, reduce_small},

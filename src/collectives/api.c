@@ -1,6 +1,5 @@
 /* The public collectives: their checks, and what happens before and after an algorithm. */
 #include "collectives/call.h"
-#include "device/reduce_math.h"
 
 #include <stdlib.h>
 
@@ -18,7 +17,8 @@ static const struct {
     [FY_BARRIER] = {NONE, NONE},         [FY_BROADCAST] = {NONE, ONE},
     [FY_GATHER] = {ONE, EACH | AT_ROOT}, [FY_SCATTER] = {EACH | AT_ROOT, ONE},
     [FY_ALL_GATHER] = {ONE, EACH},       [FY_ALL_TO_ALL] = {EACH, EACH},
-    [FY_ALL_TO_ALL_V] = {NONE, NONE},    [FY_REDUCE] = {ONE, ONE | AT_ROOT},
+    [FY_ALL_TO_ALL_V] = {NONE, NONE},    [FY_GATHER_V] = {NONE, NONE},
+    [FY_ALL_GATHER_V] = {NONE, NONE},    [FY_REDUCE] = {ONE, ONE | AT_ROOT},
     [FY_ALL_REDUCE] = {ONE, ONE},        [FY_REDUCE_SCATTER] = {EACH, ONE},
 };
 
@@ -50,6 +50,8 @@ static bool is_in_place(const fy_call_t *call)
     const fy_chunks_t *send = &call->send;
     const fy_chunks_t *recv = &call->recv;
     size_t mine = (size_t)call->rank * call->bytes;
+    if (recv->sizes && !send->sizes)
+        return send->data == recv->data + recv->offsets[call->rank];
     if (send->sizes || send->bytes == recv->bytes)
         return send->data == recv->data;
     return send->bytes < recv->bytes ? send->data == recv->data + mine
@@ -85,6 +87,7 @@ static void spread_failure(fy_call_t *call)
 static void perform(fy_call_t *call)
 {
     fy_local_open(call);
+    fy_local_premultiply(call);
     fy_signature_check(call);
     fy_algorithm_run(call);
     if (call->status != FERRY_OK)
@@ -137,19 +140,13 @@ static ferry_status_t move(fy_call_t call, size_t bytes)
 static ferry_status_t reduce(fy_call_t call, size_t count, ferry_type_t type,
                              ferry_reduction_t reduction)
 {
+    ferry_status_t status = fy_reduction_resolve(&call, type, reduction);
+    if (status != FERRY_OK)
+        return status;
     size_t element = ferry_type_size(type);
-    if (!element)
-        return fy_fail(FERRY_ERR_INVALID, "type %d is no ferry_type_t", (int)type);
-    if ((unsigned)reduction >= FY_REDUCTIONS)
-        return fy_fail(FERRY_ERR_INVALID, "reduction %d is no ferry_reduction_t", (int)reduction);
-    if (!(fy_type_reductions(type) >> reduction & 1))
-        return fy_fail(FERRY_ERR_INVALID, "a %s needs an integer type, not %s",
-                       fy_reduction_name(reduction), fy_type_name(type));
     if (count > PTRDIFF_MAX / element)
         return fy_fail(FERRY_ERR_INVALID, "%zu elements of %zu bytes overflow the address space",
                        count, element);
-    call.type = type;
-    call.reduction = reduction;
     return move(call, count * element);
 }
 
@@ -210,6 +207,62 @@ static ferry_status_t lay_out(fy_chunks_t *buffer, const char *name, const size_
     return FERRY_OK;
 }
 
+/* Room for the offsets of `layouts` buffers. */
+static size_t *new_offsets(fy_call_t *call, size_t layouts)
+{
+    size_t *offsets = malloc(layouts * (size_t)call->comm->size * sizeof *offsets);
+    if (!offsets) {
+        call->status = fy_fail_memory("the offsets");
+        spread_failure(call);
+    }
+    return offsets;
+}
+
+static ferry_status_t gather_uneven(fy_call_t call, size_t send_bytes, const size_t *recv_bytes,
+                                    const size_t *recv_offsets)
+{
+    const ferry_comm_t *comm = call.comm;
+    if (!comm)
+        return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
+    if (send_bytes > PTRDIFF_MAX)
+        return fy_fail(FERRY_ERR_INVALID, "%zu bytes overflow the address space", send_bytes);
+    call.send.bytes = send_bytes;
+    if (fy_collective_info(call.collective).rooted && comm->rank != call.root)
+        return run(&call);
+    size_t *packed = new_offsets(&call, 1);
+    if (!packed)
+        return call.status;
+    ferry_status_t status =
+        lay_out(&call.recv, "recv", recv_bytes, recv_offsets, packed, comm->size);
+    if (status == FERRY_OK && send_bytes != recv_bytes[comm->rank]) {
+        /* As much a disagreement as if another rank had seen it, so the others must not wait. */
+        status = call.status =
+            fy_fail(FERRY_ERR_SIZE, "rank %d sends itself %zu bytes, but receives %zu bytes",
+                    comm->rank, send_bytes, recv_bytes[comm->rank]);
+        spread_failure(&call);
+    }
+    if (status == FERRY_OK)
+        status = run(&call);
+    free(packed);
+    return status;
+}
+
+ferry_status_t ferry_gather_v(ferry_comm_t *comm, const void *send, size_t send_bytes, void *recv,
+                              const size_t *recv_bytes, const size_t *recv_offsets, int root,
+                              ferry_stream_t stream)
+{
+    return gather_uneven(describe(FY_GATHER_V, comm, send, recv, root, stream), send_bytes,
+                         recv_bytes, recv_offsets);
+}
+
+ferry_status_t ferry_all_gather_v(ferry_comm_t *comm, const void *send, size_t send_bytes,
+                                  void *recv, const size_t *recv_bytes, const size_t *recv_offsets,
+                                  ferry_stream_t stream)
+{
+    return gather_uneven(describe(FY_ALL_GATHER_V, comm, send, recv, 0, stream), send_bytes,
+                         recv_bytes, recv_offsets);
+}
+
 ferry_status_t ferry_all_to_all_v(ferry_comm_t *comm, const void *send, const size_t *send_bytes,
                                   const size_t *send_offsets, void *recv, const size_t *recv_bytes,
                                   const size_t *recv_offsets, ferry_stream_t stream)
@@ -218,12 +271,9 @@ ferry_status_t ferry_all_to_all_v(ferry_comm_t *comm, const void *send, const si
         return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
     fy_call_t call = describe(FY_ALL_TO_ALL_V, comm, send, recv, 0, stream);
     int size = comm->size;
-    size_t *packed = malloc(2 * (size_t)size * sizeof *packed);
-    if (!packed) {
-        call.status = fy_fail_memory("the offsets");
-        spread_failure(&call);
+    size_t *packed = new_offsets(&call, 2);
+    if (!packed)
         return call.status;
-    }
     ferry_status_t status = lay_out(&call.send, "send", send_bytes, send_offsets, packed, size);
     if (status == FERRY_OK)
         status = lay_out(&call.recv, "recv", recv_bytes, recv_offsets, packed + size, size);

@@ -36,6 +36,7 @@ typedef struct {
     size_t bytes;           /* of one rank's block */
     ferry_type_t type;
     ferry_reduction_t reduction;
+    fy_factor_t factor; /* for this rank's input */
     int root;
 
     ferry_status_t status;
@@ -43,7 +44,8 @@ typedef struct {
     bool rooted;
     fy_stream_t local;   /* for copies and reductions; without a device this thread does them */
     fy_device_t *device; /* of the buffers; NULL for host memory */
-    char *scratch;
+    char *scratch[2];    /* the multiplied input, and the algorithm's */
+    unsigned scratches;
     fy_plan_t *plans; /* the transfers of the next step */
     ferry_request_t *requests;
     size_t planned, capacity;
@@ -75,7 +77,7 @@ ferry_status_t fy_local_locate(fy_call_t *call);
 /* Gets the device ready, before the first step. */
 void fy_local_open(fy_call_t *call);
 
-/* Memory of the buffers' kind that lasts until fy_local_close. A call has only one such block. */
+/* Memory of the buffers' kind that lasts until fy_local_close. An algorithm may ask once. */
 char *fy_local_scratch(fy_call_t *call, size_t count, size_t bytes);
 
 /* Copies `count` blocks that lie `stride` apart, so that they follow each other. */
@@ -87,8 +89,17 @@ void fy_local_copy(fy_call_t *call, char *to, const char *from, size_t bytes);
 void fy_local_reduce(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
                      size_t bytes);
 
+/* Replaces `send` by its product with the factor, if there is one. */
+void fy_local_premultiply(fy_call_t *call);
+
 /* Gives the scratch back, also after a failure. */
 void fy_local_close(fy_call_t *call);
+
+/* ---- reductions.c ---- */
+
+/* Checks the type and the reduction, and sets them and the factor in `call`. */
+ferry_status_t fy_reduction_resolve(fy_call_t *call, ferry_type_t type,
+                                    ferry_reduction_t reduction);
 
 /* ---- algorithms.c ---- */
 

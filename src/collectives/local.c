@@ -15,6 +15,22 @@ static const char *place_of(fy_device_t *device)
     return gpu_or_null(device) ? "a GPU" : "the host";
 }
 
+static ferry_status_t locate_factor(const fy_call_t *call)
+{
+    fy_plan_t plan;
+    fy_stream_t on;
+    fy_plan_init(&plan, true, call->factor.address, ferry_type_size(call->type), call->rank, 0,
+                 true);
+    ferry_status_t status = fy_batch_locate(&plan, 1, ferry_no_stream(), &on);
+    if (status != FERRY_OK)
+        return fy_fail(status, "the scalar: %s", ferry_last_error());
+    if (gpu_or_null(plan.buffer.memory.device) != gpu_or_null(call->device))
+        return fy_fail(FERRY_ERR_INVALID,
+                       "the scalar (on %s) and the buffers (on %s) are not on the same device",
+                       place_of(plan.buffer.memory.device), place_of(call->device));
+    return FERRY_OK;
+}
+
 ferry_status_t fy_local_locate(fy_call_t *call)
 {
     fy_plan_t plans[2];
@@ -40,7 +56,7 @@ ferry_status_t fy_local_locate(fy_call_t *call)
                        "the buffers (on %s) and the stream (of %s) belong to different devices; "
                        "pass a stream of their own device, or ferry_no_stream()",
                        place_of(call->device), place_of(streams));
-    return FERRY_OK;
+    return call->factor.address && call->send.bytes ? locate_factor(call) : FERRY_OK;
 }
 
 /* Without a stream of the caller's, the engine's own does the work on device memory. */
@@ -79,7 +95,8 @@ char *fy_local_scratch(fy_call_t *call, size_t count, size_t bytes)
         call->status = ferry_alloc_async(kind, count * bytes, local_stream(call), &memory);
     else if (!(memory = malloc(count * bytes)))
         call->status = fy_fail(FERRY_ERR_NOMEM, "out of host memory for %zu bytes", count * bytes);
-    call->scratch = memory;
+    if (memory)
+        call->scratch[call->scratches++] = memory;
     settle(call);
     return call->status == FERRY_OK ? memory : NULL;
 }
@@ -133,16 +150,41 @@ void fy_local_reduce(fy_call_t *call, char *to, const char *own, const char *oth
     settle(call);
 }
 
+/* The product goes to `recv` if it fits, and the collective then runs in place. */
+void fy_local_premultiply(fy_call_t *call)
+{
+    size_t bytes = call->send.bytes;
+    if (!call->factor.applies || !bytes)
+        return;
+    bool holds_factor = (uintptr_t)call->factor.address - (uintptr_t)call->recv.data < bytes;
+    bool fits = call->recv.bytes == bytes && !holds_factor;
+    fy_reduce_desc_t desc = {
+        .to = fits ? call->recv.data : fy_local_scratch(call, 1, bytes),
+        .own = call->send.data,
+        .count = bytes / ferry_type_size(call->type),
+        .ranks = 1,
+        .type = call->type,
+        .factor = call->factor,
+    };
+    if (call->status != FERRY_OK)
+        return;
+    call->status = fy_reduce(&call->local, &desc);
+    call->send.data = desc.to;
+    settle(call);
+}
+
 /* UCX or a peer may go on writing for a while after a transfer has failed. Scratch that they
  * might still reach is never given back. */
 void fy_local_close(fy_call_t *call)
 {
-    ferry_status_t status = FERRY_OK;
-    if (!call->scratch || (call->status != FERRY_OK && !fy_batch_quiesce(call->comm)))
+    if (!call->scratches || (call->status != FERRY_OK && !fy_batch_quiesce(call->comm)))
         return;
-    if (call->local.device)
-        status = ferry_free_async(call->scratch, local_stream(call));
-    else
-        free(call->scratch);
-    call->status = call->status == FERRY_OK ? status : call->status;
+    for (unsigned i = 0; i < call->scratches; i++) {
+        ferry_status_t status = FERRY_OK;
+        if (call->local.device)
+            status = ferry_free_async(call->scratch[i], local_stream(call));
+        else
+            free(call->scratch[i]);
+        call->status = call->status == FERRY_OK ? status : call->status;
+    }
 }

@@ -49,7 +49,7 @@ static int64_t signature_of(const fy_call_t *call)
     fy_signature_t signature = {
         .collective = call->collective,
         .type = call->type,
-        .reduction = call->reduction,
+        .reduction = call->factor.applies ? (unsigned)FY_PREMUL_SUM : call->reduction,
         .root = call->root,
         .count = call->bytes / ferry_type_size(call->type),
     };

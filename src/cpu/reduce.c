@@ -35,6 +35,11 @@ enum {
         }                                                                                          \
         for (size_t i = 0; reduction == FERRY_AVERAGE && i < count; i++)                           \
             partial[i] /= (wide)desc->ranks;                                                       \
+        if (desc->factor.applies) {                                                                \
+            wide factor = fy_factor_##name(desc->factor);                                          \
+            for (size_t i = 0; i < count; i++)                                                     \
+                partial[i] = fy_combine_##name(partial[i], factor, FERRY_PRODUCT);                 \
+        }                                                                                          \
         for (size_t i = 0; i < count; i++)                                                         \
             to[i] = fy_narrow_##name(partial[i]);                                                  \
     }

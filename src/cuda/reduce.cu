@@ -31,6 +31,10 @@ template <ferry_type_t> struct Math;
                     : FOLD_CASE(FERRY_SUM, , name)                                                 \
             }                                                                                      \
         }                                                                                          \
+        static __device__ Wide factor(fy_factor_t factor)                                          \
+        {                                                                                          \
+            return fy_factor_##name(factor);                                                       \
+        }                                                                                          \
         static __device__ Element narrow(Wide value)                                               \
         {                                                                                          \
             return fy_narrow_##name(value);                                                        \
@@ -64,6 +68,12 @@ __device__ void reduce_packs(const fy_reduce_desc_t &desc, size_t start, size_t 
         if (desc.reduction == FERRY_AVERAGE) {
             for (unsigned i = 0; i < N; i++)
                 partial[i] /= static_cast<typename M::Wide>(desc.ranks);
+        }
+        if (desc.factor.applies) {
+            typename M::Wide factor = M::factor(desc.factor);
+            for (unsigned i = 0; i < N; i++)
+                next[i] = factor;
+            M::fold(partial, next, FERRY_PRODUCT);
         }
         for (unsigned i = 0; i < N; i++)
             pack.items[i] = M::narrow(partial[i]);

@@ -4,9 +4,18 @@
 
 #include <ferry/collectives.h>
 
+#include <stdbool.h>
+
 enum {
     FY_REDUCTIONS = FERRY_BIT_XOR + 1
 };
+
+/* An element by which another is multiplied. */
+typedef struct {
+    bool applies;
+    const void *address; /* read when the reduction runs; if NULL, `bits` starts with the element */
+    uint64_t bits;
+} fy_factor_t;
 
 /* Combines an array from each rank, in rank order. */
 typedef struct {
@@ -17,6 +26,7 @@ typedef struct {
     int rank, ranks;
     ferry_type_t type;
     ferry_reduction_t reduction;
+    fy_factor_t factor; /* for the result, before it is rounded; not within `to` */
 } fy_reduce_desc_t;
 
 #endif

@@ -159,11 +159,17 @@ FY_MATH uint8_t fy_to_e5m2(float value)
     case reduction:                                                                                \
         return (wide)(result);
 
-/* Defines fy_widen_<name>, fy_combine_<name> and fy_narrow_<name>. */
+/* Defines fy_widen_<name>, fy_factor_<name>, fy_combine_<name> and fy_narrow_<name>. */
 #define FY_DEFINE_MATH(name, element, wide, wrapping, widen, narrow, family)                       \
     FY_MATH wide fy_widen_##name(element value)                                                    \
     {                                                                                              \
         return widen(value);                                                                       \
+    }                                                                                              \
+    FY_MATH wide fy_factor_##name(fy_factor_t factor)                                              \
+    {                                                                                              \
+        element value;                                                                             \
+        memcpy(&value, &factor.bits, sizeof value);                                                \
+        return fy_widen_##name(factor.address ? *(const element *)factor.address : value);         \
     }                                                                                              \
     FY_MATH wide fy_combine_##name(wide a, wide b, ferry_reduction_t reduction)                    \
     {                                                                                              \

@@ -20,8 +20,14 @@ typedef enum {
     FY_REDUCE,
     FY_ALL_REDUCE,
     FY_REDUCE_SCATTER,
+    FY_GATHER_V,
+    FY_ALL_GATHER_V,
     FY_COLLECTIVES
 } fy_collective_t;
+
+enum {
+    FY_PREMUL_SUM = FY_REDUCTIONS /* stands for any created reduction */
+};
 
 typedef struct {
     const char *name;
@@ -43,6 +49,8 @@ static inline fy_collective_info_t fy_collective_info(unsigned collective)
         [FY_REDUCE] = {.name = "ferry_reduce", .sized = true, .reduces = true, .rooted = true},
         [FY_ALL_REDUCE] = {.name = "ferry_all_reduce", .sized = true, .reduces = true},
         [FY_REDUCE_SCATTER] = {.name = "ferry_reduce_scatter", .sized = true, .reduces = true},
+        [FY_GATHER_V] = {.name = "ferry_gather_v", .rooted = true},
+        [FY_ALL_GATHER_V] = {.name = "ferry_all_gather_v"},
         [FY_COLLECTIVES] = {.name = "an unknown collective"},
     };
     return infos[collective < FY_COLLECTIVES ? collective : FY_COLLECTIVES];
@@ -72,10 +80,15 @@ static inline const char *fy_type_name(unsigned type)
 static inline const char *fy_reduction_name(unsigned reduction)
 {
     static const char *const names[] = {
-        [FERRY_SUM] = "sum",           [FERRY_PRODUCT] = "product",
-        [FERRY_MIN] = "min",           [FERRY_MAX] = "max",
-        [FERRY_AVERAGE] = "average",   [FERRY_BIT_AND] = "bitwise and",
-        [FERRY_BIT_OR] = "bitwise or", [FERRY_BIT_XOR] = "bitwise xor",
+        [FERRY_SUM] = "sum",
+        [FERRY_PRODUCT] = "product",
+        [FERRY_MIN] = "min",
+        [FERRY_MAX] = "max",
+        [FERRY_AVERAGE] = "average",
+        [FERRY_BIT_AND] = "bitwise and",
+        [FERRY_BIT_OR] = "bitwise or",
+        [FERRY_BIT_XOR] = "bitwise xor",
+        [FY_PREMUL_SUM] = "pre-multiplied sum",
     };
     return reduction < sizeof names / sizeof *names ? names[reduction] : "an unknown reduction";
 }
@@ -93,7 +106,7 @@ enum {
     FY_SIGNATURE_EXTENT_BITS = 49
 };
 
-_Static_assert((int)FY_COLLECTIVES <= FY_SIGNATURE_FIELD && (int)FY_REDUCTIONS < FY_SIGNATURE_FIELD,
+_Static_assert((int)FY_COLLECTIVES <= FY_SIGNATURE_FIELD && (int)FY_PREMUL_SUM < FY_SIGNATURE_FIELD,
                "each needs a value of its field");
 
 /* Below 2^62. Two calls share a number only if their counts differ by 2^49 / `ranks` or more, which

@@ -58,6 +58,13 @@ TEST(bad_arguments_start_nothing, .ranks = {2})
     REFUSED(ferry_all_to_all_v(comm, a, sizes, NULL, b, sizes, far, on), "overflow");
     REFUSED(ferry_all_to_all_v(comm, a, far, NULL, b, far, NULL, on), "overflow");
     REFUSED(ferry_all_to_all_v(comm, a, sizes, NULL, b, other, NULL, on), "itself");
+    REFUSED(ferry_all_gather_v(NULL, a, 8, b, sizes, NULL, on), "comm is NULL");
+    REFUSED(ferry_all_gather_v(comm, a, 8, b, NULL, NULL, on), "recv_bytes is NULL");
+    REFUSED(ferry_all_gather_v(comm, NULL, 8, b, sizes, NULL, on), "send is NULL");
+    REFUSED(ferry_all_gather_v(comm, a, 8, b, sizes, far, on), "overflow");
+    REFUSED(ferry_all_gather_v(comm, b + 1, 8, b, sizes, NULL, on), "overlap");
+    REFUSED(ferry_gather_v(comm, a, SIZE_MAX, b, sizes, NULL, 0, on), "overflow");
+    REFUSED(ferry_gather_v(comm, a, 8, b, sizes, NULL, 2, on), "root 2");
     EQUAL(ferry_type_size((ferry_type_t)-1), 0);
     trial(&site, (call_t){ALL_REDUCE, 10, FERRY_FLOAT32, FERRY_SUM, 0}, 0);
 }
@@ -70,6 +77,11 @@ TEST(a_wrong_device_and_a_capture_are_refused, .ranks = {2}, .flags = TEST_CUDA)
     cudaGraph_t graph = NULL;
     REFUSED(ferry_broadcast(job.comm, host, 8, 0, job.stream), "different devices");
     REFUSED(ferry_all_gather(job.comm, host, gpu, 8, NO_STREAM), "same device");
+    ferry_reduction_t premul = FERRY_SUM;
+    OK(ferry_reduction_create_premul_sum(host, FERRY_INT8, FERRY_SCALAR_DEFERRED, &premul));
+    REFUSED(ferry_all_reduce(job.comm, gpu, gpu, 8, FERRY_INT8, premul, job.stream),
+            "the scalar (on the host)");
+    OK(ferry_reduction_destroy(premul));
     CUDA(cudaStreamBeginCapture(job.stream.handle, cudaStreamCaptureModeGlobal));
     STATUS(ferry_broadcast(job.comm, gpu, 8, 0, job.stream), FERRY_ERR_UNSUPPORTED);
     ERROR_SAYS("captur");
@@ -128,6 +140,38 @@ TEST(sizes_that_differ_fail_every_rank, .ranks = {3}, .variants = waiters, .seco
     ferry_status_t status = ferry_all_to_all_v(site.comm, site.arena.data, out, NULL,
                                                site.arena.data + KIB, in, NULL, site.stream);
     expect_disagreement(&site, outcome_of(&site, status));
+}
+
+/* Rank 2 is wrong about each block in turn, its own included. */
+TEST(sizes_of_an_uneven_gather_that_differ, .ranks = {3}, .variants = waiters, .seconds = 40)
+{
+    site_t site = site_for_waiter(KIB);
+    unsigned char *send = site.arena.data, *recv = send + KIB;
+    for (int i = 0; i < 6; i++) {
+        size_t sizes[] = {4, 0, 9}, mine = sizes[job.rank];
+        sizes[i % 3] += job.rank == 2;
+        test_note("turn %d", i);
+        OK(ferry_comm_split(job.comm, 0, 0, &site.comm));
+        ferry_status_t status =
+            i < 3 ? ferry_all_gather_v(site.comm, send, mine, recv, sizes, NULL, site.stream)
+                  : ferry_gather_v(site.comm, send, mine, recv, sizes, NULL, 2, site.stream);
+        expect_disagreement(&site, outcome_of(&site, status));
+    }
+}
+
+TEST(a_premultiplied_sum_is_no_plain_sum, .ranks = {2}, .variants = waiters)
+{
+    site_t site = site_for_waiter(KIB);
+    call_t call = {ALL_REDUCE, 8, FERRY_FLOAT32, FERRY_SUM, 0};
+    ferry_reduction_t premul = FERRY_SUM;
+    OK(ferry_reduction_create_premul_sum(&(float){2}, call.type, FERRY_SCALAR_NOW, &premul));
+    call.reduction = job.rank ? premul : FERRY_SUM;
+    OK(ferry_comm_split(job.comm, 0, 0, &site.comm));
+    ferry_status_t status = attempt(&site, call);
+    if (status == FERRY_ERR_SIZE)
+        ERROR_SAYS("float32, pre-multiplied sum)");
+    expect_disagreement(&site, status);
+    OK(ferry_reduction_destroy(premul));
 }
 
 TEST(calls_that_differ_fail_every_rank, .ranks = {2}, .variants = waiters, .seconds = 40)

@@ -167,6 +167,43 @@ TEST(uneven_blocks, .ranks = {1, 3}, .variants = sites)
         try_uneven(&site, units[i / 4], i & 1, i & 2);
 }
 
+/* A root of -1 stands for the all-gather. */
+static void try_uneven_gather(const site_t *site, size_t unit, int root, bool offsets,
+                              bool in_place)
+{
+    size_t sizes[TEST_MAX_RANKS] = {0}, at[TEST_MAX_RANKS] = {0};
+    bool receives = root < 0 || root == job.rank;
+    for (int peer = 0; peer < job.size; peer++)
+        sizes[peer] = uneven(peer, 0, unit);
+    size_t mine = sizes[job.rank], recv = GUARD + mine;
+    size_t bytes = recv + lay_out(sizes, at, offsets) + GUARD;
+    size_t send = in_place ? recv + at[job.rank] : GUARD;
+    test_note("unit %zu, root %d, offsets %d, in place %d", unit, root, offsets, in_place);
+    memset(site->image, 0x5a, bytes);
+    model_input(site->image + send, FERRY_UINT8, unit, job.rank, 0, mine);
+    memcpy(site->expected, site->image, bytes);
+    for (int peer = 0; receives && peer < job.size; peer++)
+        model_input(site->expected + recv + at[peer], FERRY_UINT8, unit, peer, 0, sizes[peer]);
+    site_load(site, bytes);
+    unsigned char *from = mine ? site->arena.data + send : NULL, *to = site->arena.data + recv;
+    if (root < 0)
+        OK(ferry_all_gather_v(job.comm, from, mine, to, sizes, offsets ? at : NULL, site->stream));
+    else
+        OK(ferry_gather_v(job.comm, from, mine, receives ? to : NULL, receives ? sizes : NULL,
+                          offsets ? at : NULL, root, site->stream));
+    site_compare(site, bytes);
+}
+
+TEST(uneven_gathers, .ranks = {1, 3}, .variants = sites)
+{
+    static const size_t units[] = {0, 1, 33333};
+    site_t site = site_open(400 * KIB);
+    for (int i = 0; i < 4 * COUNT(units); i++) {
+        try_uneven_gather(&site, units[i / 4], -1, i & 1, i & 2);
+        try_uneven_gather(&site, units[i / 4], i % job.size, i & 1, i & 2);
+    }
+}
+
 TEST(parts_of_a_communicator, .ranks = {5}, .flags = TEST_CPU)
 {
     site_t whole = site_of(MEMORY_DEVICE, job.stream, 8 * KIB), part = whole;
