@@ -1,6 +1,7 @@
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
-add_executable(ferry-test-collectives ../harness/main.c errors.c model.c order.c premul.c results.c
-  trial.c)
+add_executable(ferry-test-collectives ../harness/main.c errors.c float8.c model.c order.c premul.c
+  results.c trial.c)
+target_include_directories(ferry-test-collectives PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ferry-test-collectives PRIVATE test_harness ferry m)
 if(FERRY_HAVE_CUDA)
   target_link_libraries(ferry-test-collectives PRIVATE CUDA::cudart_static)
@@ -13,7 +14,7 @@ endfunction()
 
 set(routed results.every_collective/3/device results.megabytes order.the_host
   results.uneven_gathers/3/device_stream premul.every_call/3/device_stream)
-collectives(cpu.collectives CASES results premul order errors)
+collectives(cpu.collectives CASES results float8 premul order errors)
 collectives(cpu.collectives_one_queue ENV FERRY_CPU_QUEUE=16 CASES ${routed} errors.sizes*stream)
 collectives(cpu.collectives_staged_tcp ENV FERRY_ROUTE=staged UCX_TLS=tcp
   CASES ${routed} errors.sizes*stream)
@@ -27,7 +28,8 @@ if(FERRY_SANITIZE)
 endif()
 
 # Without MPS the ranks take turns on the GPU, so these have only what is special to it.
-collectives(gpu.collectives CASES results premul order errors !*/1 !*/host !*collective/2 !*odd*/2)
+collectives(gpu.collectives
+  CASES results float8 premul order errors !*/1 !*/host !*collective/2 !*odd*/2)
 collectives(gpu.collectives_staged_one_queue
   ENV FERRY_ROUTE=staged UCX_TLS=tcp CUDA_DEVICE_MAX_CONNECTIONS=1
   CASES results.every_collective/2/device results.megabytes)

@@ -93,7 +93,7 @@ static uint64_t encode_float8(ferry_type_t type, double value)
     return sign | low;
 }
 
-static uint64_t encode(ferry_type_t type, double value)
+uint64_t model_round(ferry_type_t type, double value)
 {
     if (formats[type].bits == 8)
         return encode_float8(type, value);
@@ -128,7 +128,7 @@ static uint64_t reduce_floats(ferry_type_t type, ferry_reduction_t reduction,
     }
     if (reduction == FERRY_AVERAGE)
         result /= ranks;
-    return encode(type, type == FERRY_FLOAT64 ? result : (float)result);
+    return model_round(type, type == FERRY_FLOAT64 ? result : (float)result);
 }
 
 static uint64_t reduce_integers(ferry_type_t type, ferry_reduction_t reduction,

@@ -15,6 +15,9 @@ enum {
 size_t model_size(ferry_type_t type);
 bool model_has(ferry_type_t type, ferry_reduction_t reduction);
 
+/* The bits of `value` in a floating type. */
+uint64_t model_round(ferry_type_t type, double value);
+
 /* The reduction of one element of each rank, as bits. */
 uint64_t model_combine(ferry_type_t type, ferry_reduction_t reduction, const uint64_t *inputs,
                        int ranks);

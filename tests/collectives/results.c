@@ -65,28 +65,6 @@ TEST(every_type_and_reduction, .ranks = {3})
     }
 }
 
-/* Every pair of codes is widened, and their sums and products meet every way to round: ties,
- * subnormals and overflow. */
-TEST(every_pair_of_float8, .ranks = {2})
-{
-    size_t pairs = 1 << 16;
-    site_t site = site_of(MEMORY_DEVICE, job.stream, pairs);
-    for (ferry_type_t type = FERRY_FLOAT8_E4M3; type <= FERRY_FLOAT8_E5M2; type++) {
-        for (ferry_reduction_t reduction = 0; reduction <= FERRY_AVERAGE; reduction++) {
-            test_note("type %d, reduction %d", (int)type, (int)reduction);
-            for (size_t i = 0; i < pairs; i++) {
-                uint64_t inputs[] = {i % 256, i / 256};
-                site.image[i] = (unsigned char)inputs[job.rank];
-                site.expected[i] = (unsigned char)model_combine(type, reduction, inputs, 2);
-            }
-            site_load(&site, pairs);
-            OK(ferry_all_reduce(job.comm, site.arena.data, site.arena.data, pairs, type, reduction,
-                                site.stream));
-            site_compare(&site, pairs);
-        }
-    }
-}
-
 TEST(odd_sizes_and_addresses, .ranks = {2, 3})
 {
     site_t site = site_of(MEMORY_DEVICE, job.stream, MIB);
