@@ -24,7 +24,8 @@ from support import (
 
 BENCH = BIN / "ferry-bench"
 SWEEPS = ["pingpong", "bandwidth", "two-way", "chain"]
-TIMED = [*SWEEPS, "rate", "exchange", "ring", "allreduce"]
+COLLECTIVES = ["allreduce", "allgather", "reduce-scatter", "alltoall"]
+TIMED = [*SWEEPS, "rate", "exchange", "ring", *COLLECTIVES]
 SOLVERS = ["solver", "solver-sum"]
 VARIANTS = ["ferry", "ferry-poll", "ferry-post"]
 SCATTERED = ["column", "segments", "blocks"]
@@ -254,6 +255,12 @@ class Peers(BenchCase):
         rows = self.bench(mpirun, 2, "-m cpu -w column -s 99,8K")
         self.has_rows(rows, library=["ferry", "ferry-poll", "mpi"], bytes=[99, 8192])
 
+    def test_collectives_among_three_ranks(self) -> None:
+        options = f"-m cpu -w {','.join(COLLECTIVES)} -s 4099 --stage-peers"
+        rows = self.bench(mpirun, 3, options)
+        libraries = ["ferry", "ferry-poll", "mpi"]
+        self.has_rows(rows, workload=COLLECTIVES, library=libraries, bytes=[4099])
+
     def test_the_solver_beside_the_peers(self) -> None:
         for size, extra in ((2, ""), (3, "--stage-peers")):
             with self.subTest(size):
@@ -329,6 +336,11 @@ class Sabotage(BenchCase):
 
 
 class Gpu(BenchCase):
+    def test_collectives(self) -> None:
+        skip_without_gpu()
+        rows = self.bench(plain_ranks, 3, f"-l ferry -m gpu -w {','.join(COLLECTIVES)} -s 19,5M")
+        self.has_rows(rows, workload=COLLECTIVES, bytes=[19, 5 << 20])
+
     def test_every_allocator(self) -> None:
         skip_without_gpu()
         memories = ["gpu", "gpu-async", "gpu-vmm"]

@@ -97,16 +97,17 @@ void channel_swap_columns(const channel_t *channel, const columns_t *columns)
     channel->library->swap_columns(columns, translate(channel, &group).stream);
 }
 
-void channel_all_reduce(const channel_t *channel, void *send, void *recv, size_t count)
+void channel_collective(const channel_t *channel, collective_t collective, void *send, void *recv,
+                        size_t bytes)
 {
-    size_t bytes = count * sizeof(uint32_t);
-    transfer_t buffers[] = {{.send = true, .buffer = send, .bytes = bytes},
-                            {.buffer = recv, .bytes = bytes}};
+    transfer_t buffers[] = {
+        {.send = true, .buffer = send, .bytes = blocks_sent(collective) * bytes},
+        {.buffer = recv, .bytes = blocks_received(collective) * bytes}};
     group_t group = {buffers, 2, channel->arena->memory->device->stream};
     group_t seen = translate(channel, &group);
     prepare(channel, &group);
-    channel->library->all_reduce(seen.transfers[0].buffer, seen.transfers[1].buffer, count,
-                                 seen.stream);
+    channel->library->collectives[collective](seen.transfers[0].buffer, seen.transfers[1].buffer,
+                                              bytes, seen.stream);
     if (channel->staged)
         copy_in(channel->arena, &group);
 }

@@ -29,6 +29,30 @@ const library_t *const libraries[] = {&ferry_library,
 
 static library_state_t states[COUNT_OF(libraries)];
 
+static const struct {
+    bool sums, sends_each, receives_each; /* each: a block for each rank */
+} shapes[COLLECTIVES] = {
+    [ALL_REDUCE] = {.sums = true},
+    [ALL_GATHER] = {.receives_each = true},
+    [REDUCE_SCATTER] = {.sums = true, .sends_each = true},
+    [ALL_TO_ALL] = {.sends_each = true, .receives_each = true},
+};
+
+bool collective_sums(collective_t collective)
+{
+    return shapes[collective].sums;
+}
+
+size_t blocks_sent(collective_t collective)
+{
+    return shapes[collective].sends_each ? (size_t)job.size : 1;
+}
+
+size_t blocks_received(collective_t collective)
+{
+    return shapes[collective].receives_each ? (size_t)job.size : 1;
+}
+
 static bool chosen(size_t position)
 {
     for (size_t i = 0; i < options.libraries.count; i++)

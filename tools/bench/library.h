@@ -32,6 +32,22 @@ typedef struct {
     size_t rows, item_bytes, pitch;
 } columns_t;
 
+typedef enum {
+    ALL_REDUCE,
+    ALL_GATHER,
+    REDUCE_SCATTER,
+    ALL_TO_ALL,
+    COLLECTIVES
+} collective_t;
+
+/* Over all ranks, with the stream as in a group. `bytes` is the size of one block. */
+typedef void collective_fn(const void *send, void *recv, size_t bytes, ferry_stream_t stream);
+
+/* Whether it sums 32-bit integers. The others move bytes. */
+bool collective_sums(collective_t collective);
+size_t blocks_sent(collective_t collective);
+size_t blocks_received(collective_t collective);
+
 typedef struct {
     bool usable;
     bool takes_gpu_pointers;
@@ -60,8 +76,7 @@ typedef struct {
     bool (*exchange)(const group_t *group); /* posts and waits, or returns false to decline */
     void (*settle)(void);                   /* after a batch, untimed */
     void (*progress)(void);                 /* while this rank waits for a control message */
-    /* Sums 32-bit integers over all ranks, with the stream as in a group. */
-    void (*all_reduce)(const void *send, void *recv, size_t count, ferry_stream_t stream);
+    collective_fn *const *collectives;      /* one for each collective_t */
     /* Posts and waits, with the stream as in a group. */
     void (*swap_columns)(const columns_t *columns, ferry_stream_t stream);
     /* Posts and waits for operations that only Ferry can express. */
@@ -114,7 +129,8 @@ void channel_exchange(const channel_t *channel, const group_t *group);
 
 /* In the order of the arena's stream. Columns need a channel that is not staged. */
 void channel_swap_columns(const channel_t *channel, const columns_t *columns);
-void channel_all_reduce(const channel_t *channel, void *send, void *recv, size_t count);
+void channel_collective(const channel_t *channel, collective_t collective, void *send, void *recv,
+                        size_t bytes);
 
 /* Whether UCX, with the variables as they are now, can take GPU pointers. */
 bool ucx_has_cuda(void);

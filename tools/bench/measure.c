@@ -133,7 +133,7 @@ static bool can_run(const task_t *task, const library_t *library)
     bool has_columns = library->swap_columns && !channel_stages(library, device);
     return (device->is_gpu || !library->gpu_only) &&
            (library == &ferry_library || !task->workload->ferry_only) &&
-           (library->all_reduce || !task->workload->needs_all_reduce) &&
+           (library->collectives || !task->workload->needs_collectives) &&
            (library->run_ops || !task->workload->needs_ops) &&
            (has_columns || !task->workload->needs_columns) &&
            (has_streams || !task->workload->needs_streams) &&

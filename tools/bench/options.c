@@ -54,13 +54,13 @@ static void print_help(void)
     fputs(usage, stdout);
     puts("\nWorkloads:");
     for (size_t i = 0; workloads[i]; i++)
-        printf("  %-14s%s\n", workloads[i]->name, workloads[i]->summary);
+        printf("  %-16s%s\n", workloads[i]->name, workloads[i]->summary);
     puts("\nMemory:");
     for (size_t i = 0; memories[i]; i++)
-        printf("  %-14s%s\n", memories[i]->name, memories[i]->summary);
+        printf("  %-16s%s\n", memories[i]->name, memories[i]->summary);
     puts("\nLibraries:");
     for (size_t i = 0; libraries[i]; i++)
-        printf("  %-14s%s\n", libraries[i]->name, libraries[i]->summary);
+        printf("  %-16s%s\n", libraries[i]->name, libraries[i]->summary);
 }
 
 static void append(list_t *list, const char *option, size_t item)

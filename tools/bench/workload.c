@@ -8,21 +8,22 @@
 
 extern const workload_t pingpong_workload, bandwidth_workload, two_way_workload, chain_workload,
     rate_workload, exchange_workload, overlap_workload, interference_workload, first_workload,
-    graph_workload, ring_workload, allreduce_workload, pending_workload, idle_workload,
-    flood_workload, footprint_workload, allocation_workload, pinned_workload, pageable_workload,
-    startup_workload, segments_workload, blocks_workload, column_workload, solver_workload,
-    solver_sum_workload, solver_graph_workload;
+    graph_workload, ring_workload, allreduce_workload, allgather_workload, reduce_scatter_workload,
+    alltoall_workload, pending_workload, idle_workload, flood_workload, footprint_workload,
+    allocation_workload, pinned_workload, pageable_workload, startup_workload, segments_workload,
+    blocks_workload, column_workload, solver_workload, solver_sum_workload, solver_graph_workload;
 
 const workload_t *const workloads[] = {
-    &pingpong_workload,  &bandwidth_workload,    &two_way_workload,
-    &chain_workload,     &rate_workload,         &exchange_workload,
-    &overlap_workload,   &interference_workload, &first_workload,
-    &graph_workload,     &ring_workload,         &allreduce_workload,
-    &solver_workload,    &solver_sum_workload,   &solver_graph_workload,
-    &column_workload,    &segments_workload,     &blocks_workload,
-    &pending_workload,   &idle_workload,         &flood_workload,
-    &footprint_workload, &allocation_workload,   &pinned_workload,
-    &pageable_workload,  &startup_workload,      NULL};
+    &pingpong_workload,  &bandwidth_workload,      &two_way_workload,
+    &chain_workload,     &rate_workload,           &exchange_workload,
+    &overlap_workload,   &interference_workload,   &first_workload,
+    &graph_workload,     &ring_workload,           &allreduce_workload,
+    &allgather_workload, &reduce_scatter_workload, &alltoall_workload,
+    &solver_workload,    &solver_sum_workload,     &solver_graph_workload,
+    &column_workload,    &segments_workload,       &blocks_workload,
+    &pending_workload,   &idle_workload,           &flood_workload,
+    &footprint_workload, &allocation_workload,     &pinned_workload,
+    &pageable_workload,  &startup_workload,        NULL};
 
 enum {
     POISON = 2 * TRANSFER_LIMIT, /* above every other payload number */

@@ -53,7 +53,7 @@ typedef struct {
     bool everyone;                 /* all ranks take part, not a pair */
     bool needs_streams;            /* only for libraries and memory that have them */
     bool needs_graphs;             /* only for GPU memory */
-    bool needs_all_reduce;
+    bool needs_collectives;
     bool needs_columns;
     bool needs_ops;
     bool ferry_only; /* it calls Ferry itself, so not for the variants either */

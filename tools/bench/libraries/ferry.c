@@ -100,10 +100,34 @@ static void swap_columns(const columns_t *columns, ferry_stream_t stream)
     run_ops(ops, 2, stream);
 }
 
-static void all_reduce(const void *send, void *recv, size_t count, ferry_stream_t stream)
+static void all_reduce(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
 {
-    must(ferry_all_reduce(comm, send, recv, count, FERRY_UINT32, FERRY_SUM, stream));
+    must(ferry_all_reduce(comm, send, recv, bytes / sizeof(uint32_t), FERRY_UINT32, FERRY_SUM,
+                          stream));
 }
+
+static void all_gather(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
+{
+    must(ferry_all_gather(comm, send, recv, bytes, stream));
+}
+
+static void reduce_scatter(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
+{
+    must(ferry_reduce_scatter(comm, send, recv, bytes / sizeof(uint32_t), FERRY_UINT32, FERRY_SUM,
+                              stream));
+}
+
+static void all_to_all(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
+{
+    must(ferry_all_to_all(comm, send, recv, bytes, stream));
+}
+
+static collective_fn *const collectives[COLLECTIVES] = {
+    [ALL_REDUCE] = all_reduce,
+    [ALL_GATHER] = all_gather,
+    [REDUCE_SCATTER] = reduce_scatter,
+    [ALL_TO_ALL] = all_to_all,
+};
 
 static void settle(void)
 {
@@ -168,7 +192,7 @@ static void close_poll(void)
 
 #define SHARED_MEMBERS                                                                             \
     .knows_streams = true, .open = open_ferry, .post = post, .wait = wait_posted,                  \
-    .exchange = exchange, .swap_columns = swap_columns, .all_reduce = all_reduce,                  \
+    .exchange = exchange, .swap_columns = swap_columns, .collectives = collectives,                \
     .run_ops = run_ops, .settle = settle, .route = route
 
 const library_t ferry_library = {.name = "ferry",

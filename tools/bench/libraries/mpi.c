@@ -95,11 +95,38 @@ static void swap_columns(const columns_t *columns, ferry_stream_t stream)
     MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
 }
 
-static void all_reduce(const void *send, void *recv, size_t count, ferry_stream_t stream)
+static void all_reduce(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
 {
     (void)stream;
-    MPI_Allreduce(send, recv, (int)count, MPI_UINT32_T, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Allreduce(send, recv, (int)(bytes / sizeof(uint32_t)), MPI_UINT32_T, MPI_SUM,
+                  MPI_COMM_WORLD);
 }
+
+static void all_gather(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
+{
+    (void)stream;
+    MPI_Allgather(send, (int)bytes, MPI_BYTE, recv, (int)bytes, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static void reduce_scatter(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
+{
+    (void)stream;
+    MPI_Reduce_scatter_block(send, recv, (int)(bytes / sizeof(uint32_t)), MPI_UINT32_T, MPI_SUM,
+                             MPI_COMM_WORLD);
+}
+
+static void all_to_all(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
+{
+    (void)stream;
+    MPI_Alltoall(send, (int)bytes, MPI_BYTE, recv, (int)bytes, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static collective_fn *const collectives[COLLECTIVES] = {
+    [ALL_REDUCE] = all_reduce,
+    [ALL_GATHER] = all_gather,
+    [REDUCE_SCATTER] = reduce_scatter,
+    [ALL_TO_ALL] = all_to_all,
+};
 
 const library_t mpi_library = {.name = "mpi",
                                .summary = "MPI, after a stream synchronisation",
@@ -109,4 +136,4 @@ const library_t mpi_library = {.name = "mpi",
                                .close = free_column_type,
                                .exchange = exchange,
                                .swap_columns = swap_columns,
-                               .all_reduce = all_reduce};
+                               .collectives = collectives};

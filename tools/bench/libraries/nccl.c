@@ -30,6 +30,10 @@ static struct {
     int (*Recv)(void *buffer, size_t count, int type, int peer, void *comm, void *stream);
     int (*AllReduce)(const void *send, void *recv, size_t count, int type, int op, void *comm,
                      void *stream);
+    int (*AllGather)(const void *send, void *recv, size_t count, int type, void *comm,
+                     void *stream);
+    int (*ReduceScatter)(const void *send, void *recv, size_t count, int type, int op, void *comm,
+                         void *stream);
 } nccl;
 
 static void *comm;
@@ -43,7 +47,7 @@ static bool load(void)
     void *handle = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
     return handle && LOAD(GetVersion) && LOAD(GetUniqueId) && LOAD(CommInitRank) &&
            LOAD(CommDestroy) && LOAD(GetErrorString) && LOAD(GroupStart) && LOAD(GroupEnd) &&
-           LOAD(Send) && LOAD(Recv) && LOAD(AllReduce);
+           LOAD(Send) && LOAD(Recv) && LOAD(AllReduce) && LOAD(AllGather) && LOAD(ReduceScatter);
 }
 
 static void nccl_must(int result)
@@ -147,10 +151,40 @@ static bool exchange(const group_t *group)
     return true;
 }
 
-static void all_reduce(const void *send, void *recv, size_t count, ferry_stream_t stream)
+static void all_reduce(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
 {
-    nccl_must(nccl.AllReduce(send, recv, count, NCCL_UINT32, NCCL_SUM, comm, stream.handle));
+    nccl_must(nccl.AllReduce(send, recv, bytes / sizeof(uint32_t), NCCL_UINT32, NCCL_SUM, comm,
+                             stream.handle));
 }
+
+static void all_gather(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
+{
+    nccl_must(nccl.AllGather(send, recv, bytes, NCCL_CHAR, comm, stream.handle));
+}
+
+static void reduce_scatter(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
+{
+    nccl_must(nccl.ReduceScatter(send, recv, bytes / sizeof(uint32_t), NCCL_UINT32, NCCL_SUM, comm,
+                                 stream.handle));
+}
+
+static void all_to_all(const void *send, void *recv, size_t bytes, ferry_stream_t stream)
+{
+    nccl_must(nccl.GroupStart());
+    for (int peer = 0; peer < job.size; peer++) {
+        size_t at = (size_t)peer * bytes;
+        nccl_must(nccl.Send((const char *)send + at, bytes, NCCL_CHAR, peer, comm, stream.handle));
+        nccl_must(nccl.Recv((char *)recv + at, bytes, NCCL_CHAR, peer, comm, stream.handle));
+    }
+    nccl_must(nccl.GroupEnd());
+}
+
+static collective_fn *const collectives[COLLECTIVES] = {
+    [ALL_REDUCE] = all_reduce,
+    [ALL_GATHER] = all_gather,
+    [REDUCE_SCATTER] = reduce_scatter,
+    [ALL_TO_ALL] = all_to_all,
+};
 
 static void close_nccl(void)
 {
@@ -168,4 +202,4 @@ const library_t nccl_library = {.name = "nccl",
                                 .wait = wait_posted,
                                 .close = close_nccl,
                                 .exchange = exchange,
-                                .all_reduce = all_reduce};
+                                .collectives = collectives};

@@ -93,7 +93,8 @@ static void enqueue_steps(batch_t *batch, bool with_sum)
         compute(batch, grid_after(step + 1) + 1, grid_after(step) + 1, ROWS, tally, step);
         swap_halos(batch, grid_after(step + 1));
         if (tally)
-            channel_all_reduce(&batch->channel, &tally->term, &tally->sum, 1);
+            channel_collective(&batch->channel, ALL_REDUCE, &tally->term, &tally->sum,
+                               sizeof tally->sum);
     }
 }
 
@@ -211,7 +212,7 @@ const workload_t solver_sum_workload = {
     .size = 2 * KIB,
     .max_rounds = STEPS,
     .everyone = true,
-    .needs_all_reduce = true};
+    .needs_collectives = true};
 
 const workload_t solver_graph_workload = {
     .name = "solver-graph",
