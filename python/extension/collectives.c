@@ -67,7 +67,6 @@ PyObject *fy_py_all_gather(PyObject *self, PyObject *arguments)
     return fy_py_finish(&c.call, ferry_all_gather(c.call.handle, c.send, c.recv, c.size, c.stream));
 }
 
-/* `layout` holds the sends' bytes and offsets, then the receives', each with an item per rank. */
 static bool read_layout(PyObject *list, size_t count, size_t *layout)
 {
     if ((size_t)PyList_Size(list) != count) {
@@ -81,6 +80,41 @@ static bool read_layout(PyObject *list, size_t count, size_t *layout)
     return true;
 }
 
+/* The list has the bytes of each rank's block, or is empty on a rank that receives nothing. */
+static PyObject *gather_uneven(PyObject *self, PyObject *arguments, bool rooted)
+{
+    size_t ranks = (size_t)((fy_py_comm_t *)self)->size;
+    collective_t c;
+    PyObject *list;
+    PyObject *result = NULL;
+    int root = 0;
+    if (!PyArg_ParseTuple(arguments, rooted ? BUFFERS "O!i" : BUFFERS "O!", fy_py_to_stream,
+                          &c.stream, fy_py_to_address, &c.send, fy_py_to_address, &c.recv,
+                          fy_py_to_size, &c.size, &PyList_Type, &list, &root))
+        return NULL;
+    size_t *sizes = NULL;
+    if (PyList_Size(list) && !(sizes = PyMem_Calloc(ranks, sizeof *sizes)))
+        return PyErr_NoMemory();
+    if ((!sizes || read_layout(list, ranks, sizes)) && fy_py_enter((fy_py_comm_t *)self, &c.call))
+        result = fy_py_finish(&c.call, rooted ? ferry_gather_v(c.call.handle, c.send, c.size,
+                                                               c.recv, sizes, NULL, root, c.stream)
+                                              : ferry_all_gather_v(c.call.handle, c.send, c.size,
+                                                                   c.recv, sizes, NULL, c.stream));
+    PyMem_Free(sizes);
+    return result;
+}
+
+PyObject *fy_py_gather_v(PyObject *self, PyObject *arguments)
+{
+    return gather_uneven(self, arguments, true);
+}
+
+PyObject *fy_py_all_gather_v(PyObject *self, PyObject *arguments)
+{
+    return gather_uneven(self, arguments, false);
+}
+
+/* The list holds the sends' bytes and offsets, then the receives', each with an item per rank. */
 PyObject *fy_py_all_to_all_v(PyObject *self, PyObject *arguments)
 {
     size_t ranks = (size_t)((fy_py_comm_t *)self)->size;
@@ -126,4 +160,28 @@ PyObject *fy_py_reduce_scatter(PyObject *self, PyObject *arguments)
         return NULL;
     return fy_py_finish(&c.call, ferry_reduce_scatter(c.call.handle, c.send, c.recv, c.size,
                                                       c.numbers[0], c.numbers[1], c.stream));
+}
+
+PyObject *fy_py_create_premul_sum(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    void *scalar;
+    int type;
+    int mode;
+    ferry_reduction_t reduction;
+    if (!PyArg_ParseTuple(arguments, "O&ii", fy_py_to_address, &scalar, &type, &mode))
+        return NULL;
+    ferry_status_t status = ferry_reduction_create_premul_sum(scalar, type, mode, &reduction);
+    return status == FERRY_OK ? PyLong_FromLong(reduction)
+                              : fy_py_raise(status, ferry_last_error());
+}
+
+PyObject *fy_py_destroy_reduction(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    int reduction;
+    if (!PyArg_ParseTuple(arguments, "i", &reduction))
+        return NULL;
+    ferry_status_t status = ferry_reduction_destroy(reduction);
+    return status == FERRY_OK ? Py_NewRef(Py_None) : fy_py_raise(status, ferry_last_error());
 }

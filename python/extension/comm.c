@@ -296,6 +296,8 @@ static PyMethodDef methods[] = {
     {"scatter", fy_py_scatter, METH_VARARGS, NULL},
     {"all_gather", fy_py_all_gather, METH_VARARGS, NULL},
     {"all_to_all_v", fy_py_all_to_all_v, METH_VARARGS, NULL},
+    {"gather_v", fy_py_gather_v, METH_VARARGS, NULL},
+    {"all_gather_v", fy_py_all_gather_v, METH_VARARGS, NULL},
     {"reduce", fy_py_reduce, METH_VARARGS, NULL},
     {"all_reduce", fy_py_all_reduce, METH_VARARGS, NULL},
     {"reduce_scatter", fy_py_reduce_scatter, METH_VARARGS, NULL},

@@ -94,9 +94,15 @@ PyObject *fy_py_broadcast(PyObject *self, PyObject *arguments);
 PyObject *fy_py_gather(PyObject *self, PyObject *arguments);
 PyObject *fy_py_scatter(PyObject *self, PyObject *arguments);
 PyObject *fy_py_all_gather(PyObject *self, PyObject *arguments);
+PyObject *fy_py_gather_v(PyObject *self, PyObject *arguments);
+PyObject *fy_py_all_gather_v(PyObject *self, PyObject *arguments);
 PyObject *fy_py_all_to_all_v(PyObject *self, PyObject *arguments);
 PyObject *fy_py_reduce(PyObject *self, PyObject *arguments);
 PyObject *fy_py_all_reduce(PyObject *self, PyObject *arguments);
 PyObject *fy_py_reduce_scatter(PyObject *self, PyObject *arguments);
+
+/** Functions of the module. */
+PyObject *fy_py_create_premul_sum(PyObject *module, PyObject *arguments);
+PyObject *fy_py_destroy_reduction(PyObject *module, PyObject *arguments);
 
 #endif

@@ -84,6 +84,8 @@ static PyObject *address_of(PyObject *module, PyObject *object)
 static PyMethodDef functions[] = {
     {"describe", describe, METH_NOARGS, "Describes this process: UCX, GPUs, launcher, settings."},
     {"address_of", address_of, METH_O, NULL},
+    {"create_premul_sum", fy_py_create_premul_sum, METH_VARARGS, NULL},
+    {"destroy_reduction", fy_py_destroy_reduction, METH_VARARGS, NULL},
     {0},
 };
 
@@ -93,12 +95,33 @@ static bool add_constants(PyObject *module)
         const char *name;
         long value;
     } constants[] = {
-        {"VERSION", FERRY_VERSION}, {"INT8", FERRY_INT8},         {"UINT8", FERRY_UINT8},
-        {"INT32", FERRY_INT32},     {"UINT32", FERRY_UINT32},     {"INT64", FERRY_INT64},
-        {"UINT64", FERRY_UINT64},   {"FLOAT16", FERRY_FLOAT16},   {"BFLOAT16", FERRY_BFLOAT16},
-        {"FLOAT32", FERRY_FLOAT32}, {"FLOAT64", FERRY_FLOAT64},   {"SUM", FERRY_SUM},
-        {"PRODUCT", FERRY_PRODUCT}, {"MIN", FERRY_MIN},           {"MAX", FERRY_MAX},
-        {"AVERAGE", FERRY_AVERAGE}, {"ANY_PEER", FERRY_ANY_PEER}, {"ANY_TAG", FERRY_ANY_TAG},
+        {"VERSION", FERRY_VERSION},
+        {"INT8", FERRY_INT8},
+        {"UINT8", FERRY_UINT8},
+        {"INT32", FERRY_INT32},
+        {"UINT32", FERRY_UINT32},
+        {"INT64", FERRY_INT64},
+        {"UINT64", FERRY_UINT64},
+        {"FLOAT16", FERRY_FLOAT16},
+        {"BFLOAT16", FERRY_BFLOAT16},
+        {"FLOAT32", FERRY_FLOAT32},
+        {"FLOAT64", FERRY_FLOAT64},
+        {"SUM", FERRY_SUM},
+        {"PRODUCT", FERRY_PRODUCT},
+        {"MIN", FERRY_MIN},
+        {"MAX", FERRY_MAX},
+        {"AVERAGE", FERRY_AVERAGE},
+        {"ANY_PEER", FERRY_ANY_PEER},
+        {"ANY_TAG", FERRY_ANY_TAG},
+        {"INT16", FERRY_INT16},
+        {"UINT16", FERRY_UINT16},
+        {"FLOAT8_E4M3", FERRY_FLOAT8_E4M3},
+        {"FLOAT8_E5M2", FERRY_FLOAT8_E5M2},
+        {"BIT_AND", FERRY_BIT_AND},
+        {"BIT_OR", FERRY_BIT_OR},
+        {"BIT_XOR", FERRY_BIT_XOR},
+        {"SCALAR_NOW", FERRY_SCALAR_NOW},
+        {"SCALAR_DEFERRED", FERRY_SCALAR_DEFERRED},
     };
     for (size_t i = 0; i < FY_COUNT(constants); i++) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)

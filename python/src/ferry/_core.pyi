@@ -7,10 +7,14 @@ ANY_PEER: int
 ANY_TAG: int
 INT8: int
 UINT8: int
+INT16: int
+UINT16: int
 INT32: int
 UINT32: int
 INT64: int
 UINT64: int
+FLOAT8_E4M3: int
+FLOAT8_E5M2: int
 FLOAT16: int
 BFLOAT16: int
 FLOAT32: int
@@ -20,9 +24,16 @@ PRODUCT: int
 MIN: int
 MAX: int
 AVERAGE: int
+BIT_AND: int
+BIT_OR: int
+BIT_XOR: int
+SCALAR_NOW: int
+SCALAR_DEFERRED: int
 
 def describe() -> str: ...
 def address_of(view: memoryview, /) -> int: ...
+def create_premul_sum(scalar: int, kind: int, mode: int, /) -> int: ...
+def destroy_reduction(op: int, /) -> None: ...
 
 @final
 class Request:
@@ -68,6 +79,12 @@ class Comm:
         self, stream: int | None, send: int, recv: int, size: int, root: int, /
     ) -> None: ...
     def all_gather(self, stream: int | None, send: int, recv: int, size: int, /) -> None: ...
+    def gather_v(
+        self, stream: int | None, send: int, recv: int, size: int, sizes: list[int], root: int, /
+    ) -> None: ...
+    def all_gather_v(
+        self, stream: int | None, send: int, recv: int, size: int, sizes: list[int], /
+    ) -> None: ...
     def all_to_all_v(
         self, stream: int | None, send: int, recv: int, layout: list[int], /
     ) -> None: ...

@@ -24,6 +24,10 @@ def poison(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
     return torch.full(shape, -1, device=DEVICE).to(dtype)
 
 
+def premul_sum(factor: float | Tensor) -> dist.ReduceOp:
+    return cast(dist.ReduceOp, vars(dist)["_make_nccl_premul_sum"](factor))
+
+
 def same(got: Tensor, expected: Tensor) -> None:
     torch.testing.assert_close(got, expected, rtol=0, atol=0)
 

@@ -4,7 +4,19 @@ from typing import Any
 import pytest
 import torch
 import torch.distributed as dist
-from support import DEVICE, LARGE, RANK, SIZE, TIMEOUT, new_group, pattern, poison, same, soon
+from support import (
+    DEVICE,
+    LARGE,
+    RANK,
+    SIZE,
+    TIMEOUT,
+    new_group,
+    pattern,
+    poison,
+    premul_sum,
+    same,
+    soon,
+)
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 
@@ -20,7 +32,7 @@ def small(rank: int, dtype: torch.dtype, count: int = 11) -> Tensor:
 
 def test_all_reduce_of_every_type_and_operation() -> None:
     floats = torch.float16, torch.bfloat16, torch.float32, torch.float64
-    for dtype in torch.int8, torch.uint8, torch.int32, torch.int64, *floats:
+    for dtype in torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, *floats:
         everyone = torch.stack([small(rank, dtype) for rank in RANKS]).double()
         for op, expected in [
             (OPS.SUM, everyone.sum(0)),
@@ -32,6 +44,61 @@ def test_all_reduce_of_every_type_and_operation() -> None:
             tensor = small(RANK, dtype).to(DEVICE)
             dist.all_reduce(tensor, op)
             same(tensor.cpu(), expected.to(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_float8_rounds_as_pytorch_does_and_saturates(dtype: torch.dtype) -> None:
+    codes = torch.arange(1 << 16)
+    inputs = [(codes // n % 256).to(torch.uint8).view(dtype) for n in (1, 256, 37)]
+    total = inputs[0].float() + inputs[1].float() + inputs[2].float()
+    most = torch.finfo(dtype).max
+    for op, exact in (OPS.SUM, total), (OPS.AVG, total / SIZE):
+        tensor = inputs[RANK].to(DEVICE, copy=True)
+        dist.all_reduce(tensor, op)
+        expected = torch.where(exact.isinf(), exact, exact.clamp(-most, most)).to(dtype).float()
+        torch.testing.assert_close(tensor.cpu().float(), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_bitwise_reductions() -> None:
+    for dtype in torch.bool, torch.uint8, torch.int16, torch.uint16, torch.int64:
+        limit = 2 if dtype == torch.bool else 1 << 40
+        a, b, c = inputs = [(torch.arange(64) * 7919**2 >> rank) % limit for rank in RANKS]
+        for op, expected in (OPS.BAND, a & b & c), (OPS.BOR, a | b | c), (OPS.BXOR, a ^ b ^ c):
+            tensor = inputs[RANK].to(dtype).to(DEVICE, copy=True)
+            dist.all_reduce(tensor, op)
+            assert tensor.cpu().tolist() == expected.to(dtype).tolist()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.complex64])
+def test_premultiplied_sums_with_a_factor_for_each_rank(dtype: torch.dtype) -> None:
+    def weighted(count: int) -> Tensor:
+        return torch.stack([pattern(count, r, dtype) * (r + 0.5) for r in RANKS]).sum(0)
+
+    weight = RANK + 0.5
+    factors: list[float | Tensor] = [weight, torch.tensor([weight]), poison(1).fill_(weight)]
+    for factor in factors:
+        op = premul_sum(factor)
+        tensor = pattern(6, RANK, dtype)
+        dist.all_reduce(tensor, op)
+        same(tensor, weighted(6))
+
+        tensor = pattern(6, RANK, dtype)
+        dist.reduce(tensor, 1, op)
+        same(tensor, weighted(6) if RANK == 1 else pattern(6, RANK, dtype))
+
+        for counts in [2, 2, 2], [4, 0, 2]:
+            into = poison(counts[RANK], dtype=dtype)
+            dist.reduce_scatter(into, list(pattern(6, RANK, dtype).split(counts)), op)
+            same(into, weighted(6).split(counts)[RANK])
+
+
+def test_gather_of_unequal_tensors() -> None:
+    counts = [LARGE, 0, 2]
+    for root in RANKS:
+        blocks = [poison(count) for count in counts]
+        dist.gather(pattern(counts[RANK], RANK), blocks if root == RANK else None, root)
+        if root == RANK:
+            same(torch.cat(blocks), torch.cat([pattern(counts[rank], rank) for rank in RANKS]))
 
 
 def test_all_reduce_of_bool_complex_empty_and_large() -> None:

@@ -19,6 +19,7 @@ from support import (
     new_group,
     pattern,
     poison,
+    premul_sum,
     same,
     synchronize,
 )
@@ -54,6 +55,13 @@ def test_sizes_that_differ(group: dist.ProcessGroup, capacity: int) -> None:
 def test_collectives_whose_sizes_differ(group: dist.ProcessGroup) -> None:
     with pytest.raises((ferry.SizeError, ferry.PeerError)):
         dist.all_reduce(pattern(8 + RANK, RANK), group=group)
+        settle(group)
+
+
+def test_uneven_gathers_whose_sizes_differ(group: dist.ProcessGroup) -> None:
+    counts = [3, 1 + (RANK == 2), 4]
+    with pytest.raises((ferry.SizeError, ferry.PeerError)):
+        dist.all_gather([poison(count) for count in counts], pattern(counts[RANK], RANK), group)
         settle(group)
 
 
@@ -121,8 +129,9 @@ def test_refusals_name_their_cause_and_start_nothing() -> None:
         (lambda: dist.isend(torch.ones(2).to_sparse(), NEXT), "sparse"),
         (lambda: dist.isend(tensor.to("meta"), NEXT), "meta"),
         (lambda: dist.all_reduce(tensor.expand(2, SIZE)), "overlap"),
-        (lambda: dist.all_reduce(tensor.int(), dist.ReduceOp.BXOR), "BXOR"),
-        (lambda: dist.all_reduce(tensor.short()), "int16"),
+        (lambda: dist.all_reduce(tensor, dist.ReduceOp.BXOR), "BXOR for torch.float32"),
+        (lambda: dist.all_reduce(tensor.int(), premul_sum(0.5)), "PREMUL_SUM for torch.int32"),
+        (lambda: dist.all_reduce(tensor.to(torch.float8_e5m2fnuz)), "float8_e5m2fnuz"),
         (lambda: dist.broadcast(tensor, SIZE), "root 3"),
         (lambda: dist.all_gather([tensor], tensor), "1 tensors for 3 ranks"),
         (lambda: dist.reduce_scatter(tensor, [poison(1)] * SIZE), "must have 3"),

@@ -7,49 +7,16 @@ the runner makes in its turn.
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import _core
 from .._core import Comm
-from .._errors import InvalidError, UnsupportedError
+from .._errors import InvalidError
+from ._reductions import Reduction, count_of
 from ._runner import Step
 from ._tensors import Staging
-
-_TYPES = {
-    torch.bool: _core.UINT8,
-    torch.int8: _core.INT8,
-    torch.uint8: _core.UINT8,
-    torch.int32: _core.INT32,
-    torch.uint32: _core.UINT32,
-    torch.int64: _core.INT64,
-    torch.uint64: _core.UINT64,
-    torch.float16: _core.FLOAT16,
-    torch.bfloat16: _core.BFLOAT16,
-    torch.float32: _core.FLOAT32,
-    torch.float64: _core.FLOAT64,
-}
-_OPS = {
-    "SUM": _core.SUM,
-    "PRODUCT": _core.PRODUCT,
-    "MIN": _core.MIN,
-    "MAX": _core.MAX,
-    "AVG": _core.AVERAGE,
-}
-_BOOL_OPS = {"SUM": _core.MAX, "PRODUCT": _core.MIN, "MIN": _core.MIN, "MAX": _core.MAX}
-_COMPLEX_OPS = {"SUM": _core.SUM, "AVG": _core.AVERAGE}
-
-
-def _reduction(tensor: Tensor, op: dist.ReduceOp) -> tuple[int, int, int]:
-    """Ferry's count, type and operation."""
-    name, dtype = op.op.name, tensor.dtype  # type: ignore[attr-defined]
-    ops = _COMPLEX_OPS if dtype.is_complex else _BOOL_OPS if dtype == torch.bool else _OPS
-    kind = _TYPES.get(dtype.to_real())
-    if kind is None or name not in ops:
-        raise UnsupportedError(f"Ferry has no ReduceOp.{name} for {dtype}")
-    return tensor.numel() * (2 if dtype.is_complex else 1), kind, ops[name]
 
 
 def _check_list(core: Comm, tensors: Sequence[Tensor], name: str) -> None:
@@ -90,16 +57,22 @@ def broadcast(core: Comm, staging: Staging, tensor: Tensor, root: int) -> Step:
 
 
 def all_reduce(core: Comm, staging: Staging, tensor: Tensor, op: dist.ReduceOp) -> Step:
-    how = _reduction(tensor, op)
+    how, count = Reduction(staging, tensor, op), count_of(tensor)
     address = staging.one(tensor, reads=True, writes=True)
-    return lambda stream: core.all_reduce(stream, address, address, *how)
+    return lambda stream: how.run(partial(core.all_reduce, stream, address, address, count))
+
+
+def _reduce_to(core: Comm, how: Reduction, send: int, recv: int, count: int, root: int) -> Step:
+    return lambda stream: how.run(
+        lambda kind, op: core.reduce(stream, send, recv, count, kind, op, root)
+    )
 
 
 def reduce(core: Comm, staging: Staging, tensor: Tensor, op: dist.ReduceOp, root: int) -> Step:
     _check_root(core, root)
-    how = _reduction(tensor, op)
+    how, count = Reduction(staging, tensor, op), count_of(tensor)
     address = staging.one(tensor, reads=True, writes=core.rank == root)
-    return lambda stream: core.reduce(stream, address, address, *how, root)
+    return _reduce_to(core, how, address, address, count, root)
 
 
 def all_gather_single(core: Comm, staging: Staging, output: Tensor, tensor: Tensor) -> Step:
@@ -116,8 +89,7 @@ def all_gather(core: Comm, staging: Staging, outputs: Sequence[Tensor], tensor: 
     size, sizes = tensor.nbytes, [output.nbytes for output in outputs]
     if min(sizes) == max(sizes):
         return lambda stream: core.all_gather(stream, send, recv, size)
-    layout = [size] * core.size + [0] * core.size + sizes + _starts(sizes)
-    return lambda stream: core.all_to_all_v(stream, send, recv, layout)
+    return lambda stream: core.all_gather_v(stream, send, recv, size, sizes)
 
 
 def _blocks_at_root(core: Comm, blocks: Sequence[Tensor], name: str, like: Tensor) -> None:
@@ -131,10 +103,13 @@ def gather(
 ) -> Step:
     _check_root(core, root)
     send, recv, size = staging.one(tensor, reads=True), 0, tensor.nbytes
+    sizes: list[int] = []
     if core.rank == root:
-        _blocks_at_root(core, outputs, "gather_list", tensor)
-        recv = staging.many(outputs, writes=True)
-    return lambda stream: core.gather(stream, send, recv, size, root)
+        _check_list(core, outputs, "gather_list")
+        _check_blocks(outputs[root], "the root's tensor of gather_list", tensor)
+        recv, sizes = staging.many(outputs, writes=True), [output.nbytes for output in outputs]
+    # Only the root can tell whether the blocks are equal, so all make the general call.
+    return lambda stream: core.gather_v(stream, send, recv, size, sizes, root)
 
 
 def gather_single(core: Comm, staging: Staging, output: Tensor, tensor: Tensor, root: int) -> Step:
@@ -161,9 +136,9 @@ def reduce_scatter_single(
     core: Comm, staging: Staging, output: Tensor, tensor: Tensor, op: dist.ReduceOp
 ) -> Step:
     _check_blocks(tensor, "the input", output, core.size)
-    how = _reduction(output, op)
+    how, count = Reduction(staging, output, op), count_of(output)
     send, recv = staging.one(tensor, reads=True), staging.one(output, writes=True)
-    return lambda stream: core.reduce_scatter(stream, send, recv, *how)
+    return lambda stream: how.run(partial(core.reduce_scatter, stream, send, recv, count))
 
 
 def reduce_scatter(
@@ -171,17 +146,17 @@ def reduce_scatter(
 ) -> Step:
     _check_list(core, inputs, "the input list")
     _check_blocks(inputs[core.rank], "this rank's input", output)
-    hows = [_reduction(tensor, op) for tensor in inputs]
+    how, counts = Reduction(staging, output, op), [count_of(tensor) for tensor in inputs]
     send, recv = staging.many(inputs, reads=True), staging.one(output, writes=True)
-    if min(hows) == max(hows):
-        return lambda stream: core.reduce_scatter(stream, send, recv, *hows[0])
+    if min(counts) == max(counts):
+        return lambda stream: how.run(partial(core.reduce_scatter, stream, send, recv, counts[0]))
     starts = _starts([tensor.nbytes for tensor in inputs])
-
-    def one_root_at_a_time(stream: int | None) -> None:
-        for root in range(core.size):
-            core.reduce(stream, send + starts[root], recv, *hows[root], root)
-
-    return one_root_at_a_time
+    return in_turn(
+        [
+            _reduce_to(core, how, send + starts[root], recv, counts[root], root)
+            for root in range(core.size)
+        ]
+    )
 
 
 def _split_bytes(core: Comm, tensor: Tensor, splits: Sequence[int], name: str) -> list[int]:
