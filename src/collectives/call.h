@@ -5,7 +5,6 @@
 #define FERRY_COLLECTIVES_CALL_H
 
 #include "comm/engine/batch.h"
-#include "device/reduce_signature.h"
 
 #include <ferry/collectives.h>
 

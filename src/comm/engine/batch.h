@@ -3,6 +3,7 @@
 #define FERRY_COMM_ENGINE_BATCH_H
 
 #include "comm/request/comm.h"
+#include "comm/request/signature.h"
 
 /* Checks the buffers, finds the device of each, and resolves the stream. */
 ferry_status_t fy_batch_locate(fy_plan_t *plans, size_t count, ferry_stream_t stream,

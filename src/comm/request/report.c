@@ -2,7 +2,7 @@
 
 #include "comm/request/message.h"
 #include "comm/request/route.h"
-#include "device/reduce_signature.h"
+#include "comm/request/signature.h"
 
 #include <inttypes.h>
 

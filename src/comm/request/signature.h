@@ -1,7 +1,7 @@
 /* What ranks must agree on in a collective, as a number and in words. The collectives send the
  * number in a tag, and the report of a failed receive, several layers below them, reads it. */
-#ifndef FERRY_DEVICE_REDUCE_SIGNATURE_H
-#define FERRY_DEVICE_REDUCE_SIGNATURE_H
+#ifndef FERRY_COMM_REQUEST_SIGNATURE_H
+#define FERRY_COMM_REQUEST_SIGNATURE_H
 
 #include "base/text.h"
 #include "device/reduce.h"
