@@ -195,7 +195,9 @@ __device__ unsigned lead(const fy_launch_t &launch, fy_copy_desc_t *descs, unsig
             return order;
         if (primed && await_signals(descs, launch.count))
             return FY_ORDER_LAST;
-        if (__any_sync(ALL_LANES, may_dismiss && clock64() - start > PATIENT_CYCLES))
+        /* A block that is still in the round before has yet to read that round's order. */
+        if (__any_sync(ALL_LANES, may_dismiss && clock64() - start > PATIENT_CYCLES &&
+                                      shared_word(launch.scratch->left) % EXITED_BLOCK == 0))
             return DISMISSED;
         if (polls > EAGER_POLLS)
             __nanosleep(PAUSE_NS);

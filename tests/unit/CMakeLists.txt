@@ -34,7 +34,8 @@ inside_test(ferry-test-launches launches.c)
 suite(cpu.launches PROGRAM ferry-test-launches LABELS sanitize CASES launches)
 suite(gpu.launches PROGRAM ferry-test-launches CASES launches)
 
-inside_test(ferry-test-signals signals.c ../transfers/modes.c)
+inside_test(ferry-test-signals signals.c recorder.c ../transfers/modes.c
+  WRAP fy_stream_resolve fy_capture_follow)
 suite(cpu.signals PROGRAM ferry-test-signals LABELS sanitize CASES signals)
 suite(gpu.signals PROGRAM ferry-test-signals CASES signals)
 

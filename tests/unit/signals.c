@@ -1,6 +1,8 @@
 /* What kernels tell each other without their hosts, and the counters behind all waits. */
 #include "../transfers/modes.h"
 #include "comm/engine/engine.h"
+#include "comm/engine/exit.h"
+#include "recorder.h"
 
 static const char *const size_names[] = {"slot", "one_block", "many_blocks", NULL};
 static const size_t sizes[] = {SHORT_MAX, 20 * KIB, MIB};
@@ -35,14 +37,19 @@ static void map(buffer_t buffer)
     OK(ferry_flush(job.comm));
 }
 
-/* Lets the hosts finish matching, and then stops both engines. Each connect is a round trip. */
-static void freeze_hosts(void)
+/* Each connect is a round trip. */
+static void let_hosts_match(void)
 {
     for (int i = 0; i < 2; i++) {
         test_barrier();
         OK(ferry_connect(job.comm, &job.next, 1));
     }
     test_barrier();
+}
+
+static void freeze_hosts(void)
+{
+    let_hosts_match();
     fy_lock(job.comm->core);
     test_barrier();
 }
@@ -93,6 +100,79 @@ TEST(a_send_behind_an_unverified_copy_waits_for_its_host, .ranks = {2}, .variant
     bool released = job.rank == 0 && reached(behind);
     thaw_hosts();
     CHECK(!released);
+}
+
+/* The receiver's kernel lets the sender go on to its next replay, and only then does the receiver's
+ * host learn of the first message. */
+TEST(a_late_host_does_not_release_the_next_replay, .ranks = {2}, .flags = TEST_NO_COMM)
+{
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, 20 * KIB);
+    if (!start_polling())
+        return;
+    map(buffer);
+    if (job.rank == 1) {
+        flag_t hold = stream_hold(job.stream);
+        hop(0, buffer, payload(0, 0));
+        test_await(0, 1);
+        test_sleep_ms(50);
+        fy_lock(job.comm->core);
+        stream_release(hold);
+        test_await(1, 1);
+        test_sleep_ms(50);
+        fy_unlock(job.comm->core);
+        test_sleep_ms(50);
+        hop(0, buffer, payload(0, 1));
+        settle();
+        return;
+    }
+    flag_t begun[2];
+    record_begin();
+    OK(ferry_enqueue_send(job.comm, buffer.data, buffer.bytes, 1, 0, job.stream));
+    recording_t *graph = record_end();
+    for (int round = 0; round < 2; round++) {
+        fill(buffer, payload(0, round), job.stream);
+        begun[round] = stream_mark(job.stream);
+        replay(graph);
+    }
+    poison(buffer, job.stream);
+    for (int round = 0; round < 2; round++) {
+        await_mark(begun[round]);
+        test_signal(round);
+    }
+    recording_destroy(graph);
+}
+
+static const char *const endings[] = {"short_then_abort", "short_then_exit", "long_then_exit",
+                                      NULL};
+
+/* The sender leaves as soon as its stream has passed the send, while its progress thread dozes. */
+TEST(a_send_that_its_stream_has_passed_is_delivered, .ranks = {2}, .variants = endings,
+     .flags = TEST_NO_COMM | TEST_FRESH, .env = "FERRY_SPIN=0")
+{
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, job.variant == 2 ? 20 * KIB : 16);
+    if (!start_polling())
+        return;
+    map(buffer);
+    stream_delay(job.stream, job.rank == 0 ? 50 : 0);
+    hop(0, buffer, 2);
+    if (job.variant == 2)
+        let_hosts_match();
+    if (job.rank == 1 && job.variant == 2) { /* so the receiver is late to verify its copy */
+        fy_lock(job.comm->core);
+        test_sleep_ms(200);
+        fy_unlock(job.comm->core);
+    }
+    settle();
+    if (job.rank == 1) {
+        OK(ferry_flush(job.comm));
+        return;
+    }
+    if (job.variant == 0) {
+        OK(ferry_comm_abort(job.comm));
+        return;
+    }
+    fy_exit_leave_gpus();
+    test_leave();
 }
 
 static void set_counters(uint32_t value)

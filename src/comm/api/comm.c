@@ -103,6 +103,7 @@ ferry_status_t ferry_comm_abort(ferry_comm_t *comm)
     if (!comm)
         return fy_check_comm(comm);
     fy_call_enter(comm, __func__);
+    fy_progress_poll(fy_engine_of(comm)); /* what has been put into slots counts as buffered */
     comm->status_seen = true;
     fy_comm_fail(comm, FERRY_ERR_ABORTED, "ferry_comm_abort was called");
     return fy_call_leave(comm, FERRY_OK);

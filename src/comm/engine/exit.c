@@ -42,11 +42,28 @@ static void each_engine(void (*visit)(fy_engine_t *engine))
     pthread_mutex_unlock(&engines_lock);
 }
 
+/* A receiver's kernel lets the sender's stream go on before its host has verified the copy. */
+static bool passed_sends_have_ended(void *argument)
+{
+    const fy_engine_t *engine = argument;
+    FY_EACH (each, &engine->requests.comms) {
+        FY_EACH (node, &FY_OWNER(each, ferry_comm_t, node)->ops) {
+            const fy_op_t *op = FY_OWNER(node, fy_op_t, node);
+            if (op->stream.peer_acknowledges && op->ready && !op->stream.copier)
+                return false;
+        }
+    }
+    return true;
+}
+
 static void leave_gpus_unlocked(fy_engine_t *engine)
 {
     fy_core_t *core = &engine->core;
     fy_lock(core);
     core->exiting = true;
+    if (fy_watches_pending(&core->watches))
+        fy_progress_poll(engine);
+    fy_progress_until_may_unlock(engine, passed_sends_have_ended, engine, fy_now() + FY_SECOND);
     if (fy_watches_pending(&core->watches) || core->parks || !fy_list_empty(&engine->graphs)) {
         fy_comms_fail_all(&engine->requests, FERRY_ERR_ABORTED, "the process is exiting");
         fy_core_drain(core);
@@ -62,7 +79,7 @@ static void leave_gpus_unlocked(fy_engine_t *engine)
     fy_unlock(core);
 }
 
-static void leave_all_gpus(void)
+void fy_exit_leave_gpus(void)
 {
     each_engine(leave_gpus_unlocked);
 }
@@ -70,7 +87,7 @@ static void leave_all_gpus(void)
 void fy_exit_watch_gpus(void)
 {
     static atomic_flag registered = ATOMIC_FLAG_INIT;
-    if (!atomic_flag_test_and_set(&registered) && atexit(leave_all_gpus))
+    if (!atomic_flag_test_and_set(&registered) && atexit(fy_exit_leave_gpus))
         atomic_flag_clear(&registered);
 }
 

@@ -11,4 +11,7 @@ void fy_exit_unregister(fy_engine_t *engine);
 /* CUDA's own exit handler may unmap the flags, so one of ours must run before it. */
 void fy_exit_watch_gpus(void);
 
+/* That handler. */
+void fy_exit_leave_gpus(void);
+
 #endif

@@ -51,6 +51,13 @@ static bool is_done(const fy_wait_entry_t *entry)
 
 /* ---- Priming ---- */
 
+/* Where a kernel can release the wait first, the peer's host may ring at any later time, and every
+ * replay has the same levels. */
+static fy_park_t doorbell_at(const fy_wait_t *wait, uint32_t level, bool signalled)
+{
+    return wait->replay && signalled ? (fy_park_t){0} : (fy_park_t){wait->watch.slot, level};
+}
+
 static fy_park_t prime_for_doorbell(fy_wait_t *wait)
 {
     fy_wait_entry_t *entry = wait->entries;
@@ -59,12 +66,13 @@ static fy_park_t prime_for_doorbell(fy_wait_t *wait)
     fy_grant(entry, entry->op->length, round_seq(wait));
     entry->served = true;
     give_order(wait, FY_ORDER_PRIMED);
-    return (fy_park_t){wait->watch.slot, round_seq(wait) + FY_ORDER_PRIMED};
+    return doorbell_at(wait, round_seq(wait) + FY_ORDER_PRIMED, entry->op->copy.desc.signal);
 }
 
 static fy_park_t last_park(const fy_wait_t *wait)
 {
-    return (fy_park_t){wait->watch.slot, round_seq(wait) + FY_ORDER_EXIT - FY_SEQ_STEP};
+    return doorbell_at(wait, round_seq(wait) + FY_ORDER_EXIT - FY_SEQ_STEP,
+                       wait->entries->op->plan.put.signal);
 }
 
 static bool awaits_signal(const fy_wait_entry_t *entry)
