@@ -25,8 +25,7 @@ static void exchange_halos(const tile_t *tile, const sweep_t *sweep)
         send->kind = FERRY_OP_SEND;
         send->buffer = border.edge;
     }
-    check(ferry_post(tile->comm, ops, 2 * SIDES, tile->stream, NULL));
-    check(ferry_enqueue_flush(tile->comm, tile->stream));
+    check(ferry_enqueue_batch(tile->comm, ops, 2 * SIDES, tile->stream));
 }
 
 static void enqueue_steps(tile_t *tile, int steps)
