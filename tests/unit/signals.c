@@ -2,6 +2,7 @@
 #include "../transfers/modes.h"
 #include "comm/engine/engine.h"
 #include "comm/engine/exit.h"
+#include "comm/transport/channel.h"
 #include "recorder.h"
 
 static const char *const size_names[] = {"slot", "one_block", "many_blocks", NULL};
@@ -173,6 +174,37 @@ TEST(a_send_that_its_stream_has_passed_is_delivered, .ranks = {2}, .variants = e
     }
     fy_exit_leave_gpus();
     test_leave();
+}
+
+TEST(a_receiver_may_leave_before_the_senders_host_has_seen_the_put, .ranks = {2},
+     .flags = TEST_NO_COMM)
+{
+    buffer_t buffer = buffer_new(MEMORY_DEVICE, 16);
+    ferry_comm_t *part;
+    if (!start_polling())
+        return;
+    OK(ferry_comm_split(job.comm, 0, 0, &part));
+    flag_t hold = stream_hold(job.stream);
+    if (job.rank == 0)
+        OK(ferry_enqueue_send(part, buffer.data, buffer.bytes, 1, 0, job.stream));
+    else
+        OK(ferry_enqueue_recv(part, buffer.data, buffer.bytes, 0, 0, job.stream));
+    let_hosts_match();
+    if (job.rank == 1) {
+        stream_release(hold);
+        OK(ferry_flush(part));
+        OK(ferry_comm_abort(part));
+        test_signal(0);
+    } else {
+        /* It takes the frames before it looks at the flags again. */
+        fy_lock(job.comm->core);
+        stream_release(hold);
+        test_await(0, 1);
+        fy_channels_poll(job.comm->requests->transport, true);
+        fy_core_leave(job.comm->core);
+        OK(ferry_flush(part));
+    }
+    OK(ferry_comm_destroy(part));
 }
 
 static void set_counters(uint32_t value)

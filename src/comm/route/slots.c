@@ -180,8 +180,13 @@ static void advance_receive(fy_op_t *op)
         op->copy.available = op->length;
         op->copy.final = true;
     }
-    if (op->copy.done == op->length)
-        op->state = FY_OP_DELIVERED;
+    if (op->copy.done < op->length)
+        return;
+    op->state = FY_OP_DELIVERED;
+    /* The sender's host has yet to see its put, and must not take this rank's leaving for a loss.
+     */
+    if (!op->message->ready)
+        fy_message_answer(op->message, FY_FRAME_FIN, op->reported);
 }
 
 /* ---- The table ---- */
