@@ -76,7 +76,7 @@ static const fy_setting_t table[] = {
      .help = "`wide` lets Ferry's threads leave the cores that the launcher bound the rank to."},
     {ROW(TCP_THREADS, count, tcp_threads, NULL), .most = FY_TCP_THREADS_MAX,
      .help = "Threads, each with a connection of its own, that share a long message over TCP. "
-             "Unset, Ferry [chooses](launching.md#long-messages-over-tcp) from 0 to 4."},
+             "Unset, Ferry [chooses](networks.md#long-messages-over-tcp) from 0 to 4."},
     {ROW(CPU_QUEUE, count, cpu_queue, "0"), .most = 1 << 20,
      .help = "Above 0, all CPU streams of the process share one queue of this depth, as CUDA "
              "streams do at worst."},
