@@ -61,7 +61,8 @@ static const fy_setting_t table[] = {
              "A staged receive that nobody waits for yet takes a quarter."},
 
     {ROW(EAGER_LIMIT, size, eager_limit, "8000"), .most = 64 << 10,
-     .help = "The longest host message that is buffered instead of waiting for its receive."},
+     .help = "The longest message that is buffered instead of waiting for its receive. A "
+             "[slot](graphs.md#slots) takes at most 16K."},
     {ROW(UNEXPECTED_LIMIT, size, unexpected_limit, "64M"), .most = INT64_MAX,
      .help = "The cap on the payload that a rank holds for messages that no receive has matched."},
     {ROW(STAGING_LIMIT, size, staging_limit, "off"), .most = INT64_MAX,

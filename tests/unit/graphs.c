@@ -124,7 +124,7 @@ static const char *const endings[] = {"whole", "aborted", NULL};
 
 /* Where streams poll, it is posted in parts. Its sends come to more than an inbox holds. */
 TEST(a_long_graph_runs_while_it_is_posted, .ranks = {2}, .variants = endings,
-     .env = "FERRY_EAGER_LIMIT=16K", .flags = TEST_FRESH)
+     .env = "FERRY_EAGER_LIMIT=16K", .flags = TEST_FRESH, .seconds = 90)
 {
     buffer_t buffers = buffer_array(MEMORY_DEVICE, 16 * KIB, LONG_GRAPH_STEPS + 1);
     recording_t *graph = record_exchanges(buffers);

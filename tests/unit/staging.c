@@ -95,7 +95,11 @@ TEST(nothing_waits_for_room_that_may_never_come, .ranks = {2}, .env = LIMIT,
         return;
     }
     ferry_request_t first;
+    OK(ferry_register(job.comm, buffers.data, 1, &job.rank, 1));
+    ferry_set_memory_callback(count_pinned, NULL);
     OK(ferry_irecv(job.comm, buffers.data, buffers.bytes, 1, TAG, NO_STREAM, &first));
+    while (peak < buffers.bytes)
+        test_sleep_ms(1);
     OK(ferry_irecv(job.comm, buffer_at(buffers, 1).data, buffers.bytes, 1, TAG, NO_STREAM,
                    &second));
     STATUS(ferry_wait(job.comm, second, job.patience_ms, NULL), FERRY_ERR_NOMEM);
