@@ -1,7 +1,7 @@
 /* The type Request: one transfer, which keeps the owner of its buffer alive. */
 #include "extension.h"
 
-#include "base/clock.h"
+#include "base/stopwatch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -274,8 +274,12 @@ static PyObject *request_finish(PyObject *self, PyObject *unused)
     char name[160];
     char why[320];
     (void)unused;
-    if (!wait_until(request, fy_after(fy_now(), comm->timeout)))
-        return NULL;
+    fy_stopwatch_t waited = {.lap_began = fy_now()};
+    do {
+        if (!wait_until(request, waited.lap_began + FY_MIN(comm->timeout - waited.elapsed, FY_LAP)))
+            return NULL;
+    } while (request->got.status == FERRY_PENDING &&
+             fy_stopwatch_lap(&waited, fy_now()) < comm->timeout);
     if (request->got.status != FERRY_PENDING)
         return answer(request);
     name_transfer(request, name, sizeof name);

@@ -100,8 +100,8 @@ static void perform(fy_call_t *call)
 static ferry_status_t run(fy_call_t *call)
 {
     ferry_comm_t *comm = call->comm;
-    if (!comm)
-        return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     comm->callers++;
     fy_trace_push(fy_collective_info(call->collective).name);
     call->rank = comm->rank;
@@ -222,8 +222,8 @@ static ferry_status_t gather_uneven(fy_call_t call, size_t send_bytes, const siz
                                     const size_t *recv_offsets)
 {
     const ferry_comm_t *comm = call.comm;
-    if (!comm)
-        return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     if (send_bytes > PTRDIFF_MAX)
         return fy_fail(FERRY_ERR_INVALID, "%zu bytes overflow the address space", send_bytes);
     call.send.bytes = send_bytes;
@@ -267,8 +267,8 @@ ferry_status_t ferry_all_to_all_v(ferry_comm_t *comm, const void *send, const si
                                   const size_t *send_offsets, void *recv, const size_t *recv_bytes,
                                   const size_t *recv_offsets, ferry_stream_t stream)
 {
-    if (!comm)
-        return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     fy_call_t call = describe(FY_ALL_TO_ALL_V, comm, send, recv, 0, stream);
     int size = comm->size;
     size_t *packed = new_offsets(&call, 2);

@@ -1,14 +1,14 @@
 /* The CPU device. Each task does what the CUDA device's call or kernel of the same name does. */
 #include "cpu/backend.h"
 
+#include "base/fork.h"
 #include "base/shm.h"
 #include "base/thread.h"
 #include "cpu/exchange.h"
+#include "cpu/mapping.h"
 #include "cpu/stream.h"
 #include "device/flag.h"
-#include "device/layout.h"
 
-#include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,7 +35,7 @@ static void run_mailbox(const fy_launch_t *launch)
     for (unsigned i = 0; i < launch->count; i++) {
         const fy_copy_desc_t *desc = &mailbox->descs[i];
         if (fy_flag_read(&desc->seq) == launch->seq)
-            fy_copy_desc_run(desc);
+            fy_cpu_copy(desc);
         else
             ran = false;
     }
@@ -51,7 +51,7 @@ static void run_step(fy_cpu_task_t *task)
         run_mailbox(&step->launch);
     fy_cpu_exchange(&step->exchange, PARK_SPIN);
     for (unsigned i = 0; i < step->count; i++)
-        fy_copy_desc_run(&step->descs[i]);
+        fy_cpu_copy(&step->descs[i]);
     if (step->await.rewind)
         fy_flag_write(step->await.flag, step->await.value - FY_SEQ_STEP);
     if (step->set.flag)
@@ -69,8 +69,7 @@ static ferry_status_t submit(void *stream, const step_t *model, const fy_copy_de
     step->task.run = run_step;
     if (descs)
         memcpy(step->descs, descs, model->count * sizeof *descs);
-    fy_cpu_stream_submit(stream, &step->task);
-    return FERRY_OK;
+    return fy_cpu_stream_submit(stream, &step->task);
 }
 
 static ferry_status_t cpu_call(fy_device_t *device, void *stream, ferry_task_fn task,
@@ -118,10 +117,7 @@ static ferry_status_t cpu_exchange(fy_device_t *device, void *stream, const fy_e
 static ferry_status_t cpu_stream_create(fy_device_t *device, bool urgent, void **stream)
 {
     (void)device, (void)urgent;
-    fy_cpu_stream_t *made = NULL;
-    ferry_status_t status = fy_cpu_stream_create(&made);
-    *stream = made;
-    return status;
+    return fy_cpu_stream_create(stream);
 }
 
 static void cpu_stream_destroy(fy_device_t *device, void *stream)
@@ -171,22 +167,6 @@ static bool cpu_export(const fy_memory_t *memory, fy_handle_t *handle)
     return memory->exportable;
 }
 
-static ferry_status_t cpu_map(fy_device_t *device, const fy_handle_t *handle, size_t bytes,
-                              void **mapped)
-{
-    (void)device;
-    int segment;
-    memcpy(&segment, handle->bytes, sizeof segment);
-    *mapped = fy_shm_attach(segment, bytes);
-    return *mapped ? FERRY_OK : fy_fail_errno(FERRY_ERR_DEVICE, errno, "shmat");
-}
-
-static void cpu_unmap(fy_device_t *device, void *mapped)
-{
-    (void)device;
-    fy_shm_detach(mapped);
-}
-
 static const fy_device_ops_t cpu_ops = {
     .stream_create = cpu_stream_create,
     .stream_destroy = cpu_stream_destroy,
@@ -202,22 +182,31 @@ static const fy_device_ops_t cpu_ops = {
     .free = cpu_free,
     .exists = cpu_exists,
     .export = cpu_export,
-    .map = cpu_map,
-    .unmap = cpu_unmap,
+    .map = fy_cpu_map,
+    .unmap = fy_cpu_unmap,
 };
 
-static fy_device_t cpu;
+static fy_device_t cpu = {.ops = &cpu_ops};
+static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 static void init_cpu(void)
 {
-    fy_device_init(&cpu, &cpu_ops, (ferry_device_t){FERRY_DEVICE_CPU, 0});
-    cpu.can_park = true;
+    fy_device_t fresh = {.ops = cpu.ops, .can_park = true};
+    memcpy(fresh.allocators, cpu.allocators, sizeof cpu.allocators);
+    memcpy(&cpu, &fresh, sizeof cpu);
+    fy_device_init(&cpu, cpu.ops, (ferry_device_t){FERRY_DEVICE_CPU, 0});
+    cpu.slowest_byte = 10; /* it faults pages in, on a core that it may have to share */
     cpu.one_queue = fy_cpu_streams_share_queue();
+}
+
+/* Its flags and pools are shared memory, which the parent goes on using. */
+FY_IN_FORKED_CHILD(start_afresh)
+{
+    once = (pthread_once_t)PTHREAD_ONCE_INIT;
 }
 
 fy_device_t *fy_cpu_device(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, init_cpu);
     return &cpu;
 }
@@ -240,10 +229,10 @@ static ferry_status_t resolve_stream(void *handle, fy_device_t *hint, fy_stream_
     (void)hint;
     if (!handle)
         return fy_fail(FERRY_ERR_INVALID, "stream is a CPU stream with a NULL handle");
-    resolved->device = &cpu;
-    resolved->handle = handle;
-    resolved->identity = fy_cpu_stream_identity(handle);
-    return FERRY_OK;
+    ferry_status_t status = fy_cpu_stream_check(handle);
+    if (status == FERRY_OK)
+        *resolved = (fy_stream_t){&cpu, handle, .identity = (uintptr_t)handle | UINT64_C(1) << 63};
+    return status;
 }
 
 const fy_backend_t fy_cpu_backend = {

@@ -1,6 +1,7 @@
 #include "cpu/exchange.h"
 
 #include "base/thread.h"
+#include "cpu/mapping.h"
 #include "device/flag.h"
 #include "device/layout.h"
 
@@ -84,7 +85,7 @@ static void poll(const fy_launch_t *launch, int64_t spin)
     for (uint32_t seq = launch->seq; order == FY_ORDER_COPY; seq += FY_ROUND_STEP) {
         order = await_order(launch, seq, &copies, spin);
         for (unsigned i = 0; order != FY_ORDER_EXIT && i < copies.count; i++)
-            fy_copy_desc_run(&copies.descs[i]);
+            fy_cpu_copy(&copies.descs[i]);
         if (order == FY_ORDER_LAST && copies.count && copies.descs->acknowledges)
             __atomic_store_n(copies.descs->signal + 1, copies.descs->stamp, __ATOMIC_RELEASE);
         fy_flag_write(&launch->mailbox->finished, seq + (order != FY_ORDER_COPY));

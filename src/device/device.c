@@ -5,6 +5,7 @@ void fy_device_init(fy_device_t *device, const fy_device_ops_t *ops, ferry_devic
     device->ops = ops;
     device->kind = name.kind;
     device->index = name.index;
+    device->slowest_byte = 1; /* far slower than any GPU's link */
     fy_pool_init(&device->staging, device, FERRY_MEMORY_PINNED);
     fy_pool_init(&device->bounce, device, FERRY_MEMORY_DEVICE);
     fy_slots_init(&device->slots);

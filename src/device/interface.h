@@ -169,6 +169,7 @@ struct fy_device {
     bool can_park;    /* valid once prepared */
     bool takes_turns; /* the kernels of two processes never run side by side, as without MPS */
     bool one_queue;   /* all streams share one, so what is queued behind a wait holds them all */
+    int slowest_byte; /* nanoseconds; no copy that has started takes longer */
     fy_pool_t staging, bounce;
     fy_slots_t slots;
     fy_workspace_t workspaces[2];

@@ -1,5 +1,6 @@
 #include "device/reclaim.h"
 
+#include "base/fork.h"
 #include "base/thread.h"
 
 #define BACKLOG_LIMIT ((size_t)512 << 20)
@@ -39,6 +40,15 @@ static struct {
     .lock = PTHREAD_MUTEX_INITIALIZER,
     .queue = {&reclaim.queue, &reclaim.queue},
 };
+
+FY_IN_FORKED_CHILD(forget_work)
+{
+    fy_parks = exclusions = 0;
+    pthread_mutex_init(&reclaim.lock, NULL);
+    fy_list_init(&reclaim.queue);
+    reclaim.backlog = 0;
+    reclaim.working = reclaim.joinable = false;
+}
 
 static void *work(void *unused)
 {

@@ -1,5 +1,6 @@
 #include "device/workspace.h"
 
+#include "base/fork.h"
 #include "device/flag.h"
 #include "device/registry.h"
 #include "device/slot.h"
@@ -18,6 +19,12 @@ typedef struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static fy_table_t in_use;
+
+FY_IN_FORKED_CHILD(forget_leases)
+{
+    pthread_mutex_init(&lock, NULL);
+    fy_table_init(&in_use);
+}
 
 void fy_workspace_init(fy_workspace_t *workspace, fy_device_t *device, ferry_memory_kind_t kind)
 {

@@ -1,11 +1,13 @@
 #include "runtime/open.h"
 
+#include "base/fork.h"
 #include "base/thread.h"
 #include "device/reclaim.h"
 #include "runtime/check.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     fy_list_t node;
@@ -30,6 +32,13 @@ static pthread_cond_t started = PTHREAD_COND_INITIALIZER;
 static open_device_t *open_devices[FY_DEVICES_MAX];
 static ferry_stream_fn stream_callback;
 static void *stream_context;
+
+FY_IN_FORKED_CHILD(forget_devices)
+{
+    pthread_mutex_init(&lock, NULL);
+    pthread_cond_init(&started, NULL);
+    memset(open_devices, 0, sizeof open_devices);
+}
 
 /* The kernels are loaded here too, since the first transfer would otherwise wait for that. */
 static void *start(void *argument)

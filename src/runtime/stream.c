@@ -26,9 +26,6 @@ ferry_status_t ferry_stream_create(ferry_device_t device, ferry_stream_t *stream
 
 ferry_status_t ferry_stream_destroy(ferry_stream_t stream)
 {
-    if (stream.kind == FERRY_STREAM_CPU && stream.handle && !fy_cpu_stream_exists(stream.handle))
-        return fy_fail(FERRY_ERR_INVALID,
-                       "stream did not come from ferry_stream_create, or was destroyed already");
     if (fy_is_default_stream(stream))
         return fy_fail(FERRY_ERR_INVALID, "stream is a default stream, which ferry_device_close "
                                           "destroys");

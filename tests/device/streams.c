@@ -2,6 +2,7 @@
 #include "process.h"
 #include "support.h"
 
+#include <ferry/collectives.h>
 #include <sched.h>
 
 TEST(a_stream_waits_for_another, ALONE)
@@ -129,4 +130,73 @@ TEST(a_callback_supplies_the_current_stream, ALONE)
     REFUSED(ferry_stream_current(job.device, &current), "another kind");
     ferry_set_stream_callback(NULL, NULL);
     OK(ferry_device_close(job.device));
+}
+
+static void expect_refusal(ferry_status_t status)
+{
+    STATUS(status, FERRY_ERR_INVALID);
+    ERROR_SAYS("destroyed already");
+}
+
+TEST(a_destroyed_cpu_stream_is_refused_even_once_another_has_its_place, .ranks = {1},
+     .flags = TEST_CPU)
+{
+    int words[2] = {0};
+    void *block = NULL;
+    ferry_stream_t gone = {0}, heir = {0};
+    ferry_event_t event = {0};
+    OK(ferry_event_create(cpu, 0, &event));
+    OK(ferry_alloc_async(FERRY_MEMORY_DEVICE, 64, job.stream, &block));
+    OK(ferry_stream_create(cpu, &gone));
+    OK(ferry_event_record(event, gone));
+    OK(ferry_stream_destroy(gone));
+    OK(ferry_stream_create(cpu, &heir));
+
+    expect_refusal(ferry_stream_destroy(gone));
+    expect_refusal(ferry_stream_synchronize(gone));
+    expect_refusal(ferry_stream_call(gone, count_task, words));
+    expect_refusal(ferry_stream_spread(gone, count_part, words, 2));
+    expect_refusal(ferry_stream_set_threads(gone, 2, NULL));
+    expect_refusal(ferry_stream_wait(heir, gone));
+    expect_refusal(ferry_stream_wait(gone, heir));
+    expect_refusal(ferry_copy(words, words + 1, sizeof *words, gone));
+    expect_refusal(ferry_event_record(event, gone));
+    expect_refusal(ferry_alloc_async(FERRY_MEMORY_DEVICE, 64, gone, &block));
+    expect_refusal(ferry_free_async(block, gone));
+    expect_refusal(ferry_isend(job.comm, words, sizeof words, 0, 0, gone, NULL));
+    expect_refusal(ferry_enqueue_recv(job.comm, words, sizeof words, 0, 0, gone));
+    expect_refusal(ferry_enqueue_flush(job.comm, gone));
+    expect_refusal(ferry_all_reduce(job.comm, words, words, 2, FERRY_INT32, FERRY_SUM, gone));
+
+    OK(ferry_free_async(block, job.stream));
+    OK(ferry_stream_call(heir, count_task, words));
+    OK(ferry_stream_destroy(heir));
+    OK(ferry_event_destroy(event));
+    EQUAL(words[0], 1);
+}
+
+typedef struct {
+    ferry_stream_t stream;
+    int runs;
+} brood_t;
+
+enum {
+    BROOD = 20000
+};
+
+static void enqueue_brood(void *argument)
+{
+    brood_t *brood = argument;
+    for (int i = 0; i < BROOD; i++)
+        OK(ferry_stream_call(brood->stream, count_task, &brood->runs));
+}
+
+TEST(a_cpu_task_is_not_held_by_its_own_full_queue, ALONE)
+{
+    brood_t brood = {0};
+    OK(ferry_stream_create(cpu, &brood.stream));
+    OK(ferry_stream_call(brood.stream, enqueue_brood, &brood));
+    OK(ferry_stream_synchronize(brood.stream));
+    OK(ferry_stream_destroy(brood.stream));
+    EQUAL(brood.runs, BROOD);
 }

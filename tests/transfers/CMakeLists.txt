@@ -3,10 +3,10 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(harness ${CMAKE_CURRENT_SOURCE_DIR}/../harness)
 
 add_library(test_cases OBJECT
-  arguments.c basics.c batches.c claims.c containers.c deadlines.c devices.c diagnosis.c
-  enqueue_batch.c faults.c guest.c layouts.c leftovers.c lengths.c limits.c matching.c matrix.c
-  memory.c model.c modes.c ordering.c polling.c progress.c short_failures.c slots.c split.c
-  teardown.c threads.c waiting.c)
+  arguments.c backlogs.c basics.c batches.c claims.c containers.c deadlines.c devices.c diagnosis.c
+  enqueue_batch.c faults.c forks.c guest.c layouts.c leftovers.c lengths.c limits.c matching.c
+  matrix.c memory.c model.c modes.c ordering.c polling.c progress.c short_failures.c slots.c split.c
+  stops.c teardown.c threads.c waiting.c)
 target_link_libraries(test_cases PUBLIC test_harness PkgConfig::UCX)
 
 add_executable(ferry-test ${harness}/main.c)
@@ -114,7 +114,10 @@ suite(cpu.faults_staged_tcp ENV ${staged} ${tcp} CASES ${faults} faults.a_sender
 suite(cpu.faults_tcp_threads ENV ${staged} ${tcp_threads}
   CASES faults*streaming deadlines.buffers teardown.a_process)
 suite(cpu.faults_direct ENV FERRY_ROUTE=direct CASES ${faults})
-suite(cpu.guest CASES guest limits containers)
+suite(cpu.guest CASES guest limits containers forks)
+suite(cpu.forks_tcp ENV ${staged} ${tcp_threads} CASES forks.a_child_is)
+suite(cpu.stops CASES stops)
+suite(cpu.backlogs CASES backlogs)
 suite(cpu.injection PROGRAM ferry-test-injection CASES injection)
 suite(cpu.loaded_late PROGRAM ferry-test-late CASES matrix.a_few memory.a_new_allocation)
 suite(cpu.slots CASES slots short_failures)
@@ -129,7 +132,7 @@ suite(cpu.poll_staged_tcp ENV ${poll} ${staged} ${tcp}
   CASES ${fallback} enqueue_batch polling short_failures)
 suite(cpu.poll_bounce ENV ${poll} FERRY_IPC=stand-in CASES ${fallback} enqueue_batch)
 suite(cpu.poll_communicators ENV ${poll} CASES split teardown threads model)
-suite(cpu.poll_faults ENV ${poll} CASES ${faults} deadlines)
+suite(cpu.poll_faults ENV ${poll} CASES ${faults} deadlines stops.a_sender backlogs.one_flush)
 # These two programs are built in ../unit.
 suite(cpu.poll_graphs PROGRAM ferry-test-graphs ENV ${poll} LABELS sanitize CASES graphs)
 suite(cpu.poll_lock_rule PROGRAM ferry-test-engine ENV ${poll} FERRY_LOG=info

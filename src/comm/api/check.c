@@ -4,8 +4,8 @@
 
 ferry_status_t fy_check_address(const ferry_comm_t *comm, int peer, int64_t tag, bool wildcards)
 {
-    if (!comm)
-        return fy_check_comm(comm);
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     if (!wildcards && peer == FERRY_ANY_PEER)
         return fy_fail(FERRY_ERR_INVALID, "peer is FERRY_ANY_PEER, which only a receive can take");
     if (!wildcards && tag == FERRY_ANY_TAG)

@@ -4,12 +4,7 @@
 
 #include "comm/request/comm.h"
 
-static inline ferry_status_t fy_check_comm(const ferry_comm_t *comm)
-{
-    return comm ? FERRY_OK : fy_fail(FERRY_ERR_INVALID, "comm is NULL");
-}
-
-/* These two check the communicator too. */
+/* These two check the communicator too, as fy_check_comm does. */
 ferry_status_t fy_check_address(const ferry_comm_t *comm, int peer, int64_t tag, bool wildcards);
 ferry_status_t fy_check_timeout(const ferry_comm_t *comm, int64_t timeout_ms);
 

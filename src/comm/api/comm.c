@@ -100,8 +100,8 @@ ferry_status_t ferry_comm_create(const ferry_config_t *config, ferry_comm_t **co
 
 ferry_status_t ferry_comm_abort(ferry_comm_t *comm)
 {
-    if (!comm)
-        return fy_check_comm(comm);
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     fy_call_enter(comm, __func__);
     fy_progress_poll(fy_engine_of(comm)); /* what has been put into slots counts as buffered */
     comm->status_seen = true;
@@ -113,6 +113,8 @@ ferry_status_t ferry_comm_destroy(ferry_comm_t *comm)
 {
     if (!comm)
         return FERRY_OK;
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     fy_engine_t *engine = fy_engine_of(comm);
     char why[FY_ERROR_MAX];
     fy_trace_push(__func__);

@@ -58,8 +58,8 @@ static ferry_status_t greet(greeting_t *greeting, size_t bytes)
     }
 
     engine->transport.listeners++; /* so that silence is noticed */
-    bool answered = fy_progress_until_may_unlock(engine, all_have_answered, greeting,
-                                                 fy_after(fy_now(), comm->core->settings.timeout));
+    int64_t deadline = fy_uptime_after(comm->core, comm->core->settings.timeout);
+    bool answered = fy_progress_within_may_unlock(engine, all_have_answered, greeting, deadline);
     engine->transport.listeners--;
     if (!answered)
         return fy_fail(FERRY_ERR_TIMEOUT, "rank %d has not answered within FERRY_TIMEOUT",

@@ -90,11 +90,12 @@ ferry_status_t ferry_claim(ferry_comm_t *comm, int peer, int64_t tag, int64_t ti
 
 ferry_status_t ferry_discard(ferry_comm_t *comm, ferry_claim_t claim)
 {
-    if (!comm || !claim.id)
-        return fy_check_comm(comm);
+    ferry_status_t status = fy_check_comm(comm);
+    if (status != FERRY_OK || !claim.id)
+        return status;
     fy_op_t *holder;
     fy_call_enter(comm, __func__);
-    ferry_status_t status = fy_claim_find(comm, claim.id, &holder);
+    status = fy_claim_find(comm, claim.id, &holder);
     if (status == FERRY_OK)
         fy_claim_drop(holder, FY_FRAME_FIN);
     return fy_call_leave(comm, status);

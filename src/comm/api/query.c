@@ -34,8 +34,8 @@ int ferry_local_size(const ferry_comm_t *comm)
 
 ferry_status_t ferry_comm_status(ferry_comm_t *comm)
 {
-    if (!comm)
-        return fy_check_comm(comm);
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     fy_lock(comm->core);
     ferry_status_t status = fy_comm_check(comm);
     fy_unlock(comm->core);
@@ -107,7 +107,7 @@ ferry_status_t ferry_peer_info(ferry_comm_t *comm, int peer, ferry_peer_info_t *
 size_t ferry_comm_dump(ferry_comm_t *comm, char *text, size_t capacity)
 {
     fy_text_t out = fy_text(text, capacity);
-    if (!comm)
+    if (fy_check_comm(comm) != FERRY_OK)
         return 0;
     fy_lock(comm->core);
     fy_report_dump(comm, DUMP_ITEMS, &out);

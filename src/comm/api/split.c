@@ -74,8 +74,10 @@ static ferry_status_t add_members(ferry_comm_t *comm, choice_t *choices, int col
 
 ferry_status_t ferry_comm_split(ferry_comm_t *comm, int color, int key, ferry_comm_t **part)
 {
-    if (!comm || !part)
-        return fy_fail(FERRY_ERR_INVALID, "%s is NULL", comm ? "part" : "comm");
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
+    if (!part)
+        return fy_fail(FERRY_ERR_INVALID, "part is NULL");
     if (color < FERRY_NO_COLOR)
         return fy_fail(FERRY_ERR_INVALID, "color %d is negative", color);
     choice_t *choices = malloc((size_t)comm->size * sizeof *choices);

@@ -131,8 +131,8 @@ static ferry_status_t read_op(ferry_comm_t *comm, const ferry_op_t *op, size_t s
 
 static ferry_status_t check_batch(const ferry_comm_t *comm, const ferry_op_t *ops, size_t count)
 {
-    if (!comm)
-        return fy_check_comm(comm);
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     if (count > FERRY_POST_MAX)
         return fy_fail(FERRY_ERR_INVALID, "count %zu is more than FERRY_POST_MAX (%d)", count,
                        FERRY_POST_MAX);

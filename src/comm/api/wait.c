@@ -127,8 +127,8 @@ ferry_status_t ferry_wait_any(ferry_comm_t *comm, const ferry_request_t *request
 
 ferry_status_t ferry_detach(ferry_comm_t *comm, ferry_request_t request)
 {
-    if (!comm)
-        return fy_check_comm(comm);
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     fy_call_enter(comm, __func__);
     ferry_status_t status = fy_handles_check(comm, &request, 1);
     fy_op_t *op = fy_request_op(comm, request);
@@ -141,8 +141,8 @@ ferry_status_t ferry_detach(ferry_comm_t *comm, ferry_request_t request)
 
 ferry_status_t ferry_cancel(ferry_comm_t *comm, ferry_request_t request)
 {
-    if (!comm)
-        return fy_check_comm(comm);
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     fy_call_enter(comm, __func__);
     ferry_status_t status = fy_handles_check(comm, &request, 1);
     fy_op_t *op = fy_request_op(comm, request);
@@ -169,8 +169,8 @@ static bool is_flushed(void *argument)
 
 ferry_status_t ferry_flush(ferry_comm_t *comm)
 {
-    if (!comm)
-        return fy_check_comm(comm);
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
     fy_call_enter(comm, __func__);
     flushing_t flushing = {comm, comm->detachments};
     FY_EACH (node, &comm->detached) {
@@ -188,10 +188,14 @@ ferry_status_t ferry_flush(ferry_comm_t *comm)
 ferry_status_t ferry_enqueue_wait(ferry_comm_t *comm, const ferry_request_t *requests, size_t count,
                                   ferry_stream_t stream)
 {
-    return comm ? fy_enqueue_wait_unlocked(comm, requests, count, stream) : fy_check_comm(comm);
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
+    return fy_enqueue_wait_unlocked(comm, requests, count, stream);
 }
 
 ferry_status_t ferry_enqueue_flush(ferry_comm_t *comm, ferry_stream_t stream)
 {
-    return comm ? fy_enqueue_flush_unlocked(comm, stream) : fy_check_comm(comm);
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
+    return fy_enqueue_flush_unlocked(comm, stream);
 }

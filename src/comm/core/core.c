@@ -12,6 +12,7 @@ void fy_core_init(fy_core_t *core, const fy_settings_t *settings, int rank, int 
                   const fy_handler_t *handlers)
 {
     core->settings = *settings;
+    core->uptime.lap_began = fy_now();
     core->rank = rank;
     core->size = size;
     core->handlers = handlers;

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/stopwatch.h"
 #include "base/thread.h"
 #include "comm/core/epoch.h"
 #include "comm/core/watch.h"
@@ -66,6 +67,7 @@ typedef struct {
     size_t parks;                   /* stream waits that have yet to be released */
     _Atomic(fy_device_t *) ucx_gpu; /* whose pointers UCX has been given */
     bool exiting;                   /* the process is, and CUDA may be gone */
+    fy_stopwatch_t uptime;          /* each tick is a lap */
     fy_wakeup_t wakeup;
     fy_work_queues_t work;
     fy_settings_t settings;
@@ -76,6 +78,12 @@ typedef struct {
 /* On zeroed memory. */
 void fy_core_init(fy_core_t *core, const fy_settings_t *settings, int rank, int size,
                   const fy_handler_t *handlers);
+
+/* Deadlines are instants of uptime, so that a stop brings none of them nearer. */
+static inline int64_t fy_uptime_after(const fy_core_t *core, int64_t span)
+{
+    return fy_after(fy_stopwatch_read(&core->uptime, fy_now()), span);
+}
 
 void fy_lock_contended(fy_core_t *core);
 

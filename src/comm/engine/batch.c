@@ -89,7 +89,7 @@ void fy_batch_fail(ferry_comm_t *comm, ferry_status_t status)
 bool fy_batch_quiesce(ferry_comm_t *comm)
 {
     fy_call_enter(comm, "a failure");
-    bool quiet = fy_comm_quiesce_may_unlock(comm, fy_now() + FY_SECOND);
+    bool quiet = fy_comm_quiesce_may_unlock(comm, fy_uptime_after(comm->core, FY_SECOND));
     fy_call_leave(comm, FERRY_OK);
     return quiet;
 }

@@ -39,7 +39,7 @@ void fy_comm_remove(ferry_comm_t *comm)
 
 static bool wait_may_unlock(ferry_comm_t *comm, bool (*done)(void *comm), int64_t deadline)
 {
-    return fy_progress_until_may_unlock(fy_engine_of(comm), done, comm, deadline);
+    return fy_progress_within_may_unlock(fy_engine_of(comm), done, comm, deadline);
 }
 
 /* ---- Finishing the operations ---- */
@@ -142,7 +142,8 @@ static void say_goodbye_may_unlock(ferry_comm_t *comm, int64_t deadline)
         if (fy_member_listens(comm, peer))
             fy_link_ping(comm->members[peer].link);
     }
-    if (wait_may_unlock(comm, all_have_heard, FY_MIN(fy_now() + COURTESY, deadline)) || !graceful)
+    int64_t soon = FY_MIN(fy_uptime_after(comm->core, COURTESY), deadline);
+    if (wait_may_unlock(comm, all_have_heard, soon) || !graceful)
         return;
     fy_comm_count_wildcard(comm, 1); /* so that silence is noticed */
     wait_may_unlock(comm, tcp_receivers_have_heard, deadline);
@@ -177,7 +178,7 @@ static bool never(void *argument)
 bool fy_comm_quiesce_may_unlock(ferry_comm_t *comm, int64_t deadline)
 {
     bool untouched = wait_may_unlock(comm, is_untouched, deadline);
-    if (comm->quiet_at > fy_now())
+    if (comm->quiet_at > fy_uptime_after(comm->core, 0))
         wait_may_unlock(comm, never, comm->quiet_at);
     return untouched;
 }
@@ -195,15 +196,15 @@ static void fail_stuck_links(ferry_comm_t *comm)
 
 ferry_status_t fy_comm_close_may_unlock(ferry_comm_t *comm, fy_text_t *why)
 {
-    int64_t deadline = fy_after(fy_now(), comm->core->settings.timeout);
+    int64_t deadline = fy_uptime_after(comm->core, comm->core->settings.timeout);
     finish_may_unlock(comm, deadline);
     ferry_status_t status = unseen_error(comm);
     fy_text_add(why, "%s", ferry_last_error());
     say_goodbye_may_unlock(comm, deadline);
     see_callers_out_may_unlock(comm);
-    if (!fy_comm_quiesce_may_unlock(comm, fy_now() + COURTESY)) {
+    if (!fy_comm_quiesce_may_unlock(comm, fy_uptime_after(comm->core, COURTESY))) {
         fail_stuck_links(comm);
-        fy_comm_quiesce_may_unlock(comm, FY_MAX(deadline, fy_now() + COURTESY));
+        fy_comm_quiesce_may_unlock(comm, FY_MAX(deadline, fy_uptime_after(comm->core, COURTESY)));
     }
     fy_comm_remove(comm);
     return status;

@@ -11,7 +11,7 @@ void fy_comm_wind_up(ferry_comm_t *comm);
 void fy_comm_remove(ferry_comm_t *comm);
 
 /* Waits until neither UCX, a stream nor a peer can touch its buffers. False if one of the first two
- * still can at the deadline. For a communicator that has failed or is closing. */
+ * still can at the deadline, an uptime. For a communicator that has failed or is closing. */
 bool fy_comm_quiesce_may_unlock(ferry_comm_t *comm, int64_t deadline);
 
 /* Finishes what can be finished, says goodbye, gets the buffers back, and removes it. Returns an

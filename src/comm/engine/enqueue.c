@@ -11,6 +11,7 @@
 #include "comm/stream/reuse.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* The operations go into stream waits in this order, so that copies share launches and no wait
  * depends on a copy that the peer's wait depends on in turn. */
@@ -18,7 +19,8 @@ typedef enum {
     RECEIVES,       /* that need one kernel */
     LARGE_RECEIVES, /* that need several */
     SENDS,          /* that may need one; the last such wait takes the rest too */
-    THE_REST
+    THE_REST,
+    GROUPS
 } group_t;
 
 enum {
@@ -32,7 +34,8 @@ typedef struct {
     const fy_wait_kind_t *kind;
     fy_op_t **ops; /* each with a reference */
     size_t count, room;
-    size_t placed; /* the operations before this index */
+    size_t placed;           /* the operations before this index */
+    size_t searched[GROUPS]; /* none of the others before this index was in the group */
     uint64_t epoch;
     size_t opened; /* waits that the stream has yet to be given */
     fy_wait_params_t waits[WAITS_AT_ONCE];
@@ -54,55 +57,63 @@ static void mark_placed(call_t *call, size_t i)
     call->ops[call->placed++] = op;
 }
 
-/* Returns false if the wait had no room for all of the group. */
-static bool place_group(call_t *call, fy_wait_t *wait, group_t group, size_t room)
+/* Places up to `room` operations of the group, which then lie side by side. Returns their number.
+ */
+static size_t place_group(call_t *call, group_t group, size_t room)
 {
-    for (size_t i = call->placed; i < call->count; i++) {
-        fy_op_t *op = call->ops[i];
-        unsigned steps = fy_wait_steps_for(op, call->on.device);
-        if (fy_op_ended(op)) {
-            mark_placed(call, i);
-        } else if (group_of(op, steps) == group) {
-            if (room-- == 0)
-                return false;
-            fy_wait_add(wait, op, steps);
-            mark_placed(call, i);
-        }
+    size_t first = call->placed;
+    size_t i = FY_MAX(call->searched[group], first);
+    for (; i < call->count; i++) {
+        const fy_op_t *op = call->ops[i];
+        group_t its = group_of(op, fy_wait_steps_for(op, call->on.device));
+        /* A large receive shrinks when a short message matches it. */
+        bool belongs = its == group || (its == RECEIVES && group == LARGE_RECEIVES);
+        if (fy_op_ended(op) || !belongs)
+            continue;
+        if (call->placed - first == room)
+            break;
+        mark_placed(call, i);
     }
-    return true;
+    call->searched[group] = i;
+    return call->placed - first;
 }
 
-static void fill(call_t *call, fy_wait_t *wait)
+/* Places the operations of one wait, and returns their number. */
+static size_t place(call_t *call)
 {
+    size_t count = 0;
     if (call->kind->polls) {
-        for (group_t group = RECEIVES; group <= THE_REST; group++)
-            place_group(call, wait, group, FY_POLL_ENTRIES - wait->count);
-        return;
+        for (group_t group = RECEIVES; group < GROUPS; group++)
+            count += place_group(call, group, FY_POLL_ENTRIES - count);
+        return count;
     }
-    place_group(call, wait, RECEIVES, FY_MAILBOX_DESCS);
-    if (!wait->count)
-        place_group(call, wait, LARGE_RECEIVES, 1);
-    if (!wait->count && place_group(call, wait, SENDS, FY_MAILBOX_DESCS))
-        place_group(call, wait, THE_REST, SIZE_MAX);
+    if ((count = place_group(call, RECEIVES, FY_MAILBOX_DESCS)) ||
+        (count = place_group(call, LARGE_RECEIVES, 1)))
+        return count;
+    count = place_group(call, SENDS, FY_MAILBOX_DESCS);
+    if (call->searched[SENDS] == call->count)
+        count += place_group(call, THE_REST, SIZE_MAX);
+    return count;
 }
 
-static ferry_status_t make_wait_may_unlock(call_t *call, fy_wait_t **wait)
+/* Each search goes on where it stopped, so that many waits cost no more than one. It starts afresh
+ * for those that have changed their group since, while the lock was dropped. */
+static size_t place_next(call_t *call)
 {
-    fy_core_t *core = call->comm->core;
-    size_t capacity = call->count - call->placed;
-    ferry_status_t status = FERRY_OK;
-    fy_slot_t *slot = fy_slot_try(call->on.device, FY_SLOT_MAILBOX);
-    *wait = slot ? fy_wait_on_slot(core, call->kind, slot, &call->on, capacity) : NULL;
-    if (!*wait) {
-        fy_unlock(core);
-        status = fy_wait_create_unlocked(core, call->kind, &call->on, capacity, wait);
-        fy_lock(core);
-    }
-    if (status != FERRY_OK || !call->graph)
-        return status;
-    status = fy_graph_reserve(call->graph, 1);
-    if (status != FERRY_OK)
-        fy_wait_retire(*wait);
+    size_t count = place(call);
+    if (count)
+        return count;
+    memset(call->searched, 0, sizeof call->searched);
+    return place(call);
+}
+
+static ferry_status_t take_slot_may_unlock(call_t *call, fy_slot_t **slot)
+{
+    if ((*slot = fy_slot_try(call->on.device, FY_SLOT_MAILBOX)))
+        return FERRY_OK;
+    fy_unlock(call->comm->core);
+    ferry_status_t status = fy_slot_take(call->on.device, FY_SLOT_MAILBOX, slot);
+    fy_lock(call->comm->core);
     return status;
 }
 
@@ -111,20 +122,27 @@ static void fail_to_enqueue(call_t *call, ferry_status_t status)
     fy_comm_fail(call->comm, status, "a stream wait could not be enqueued: %s", ferry_last_error());
 }
 
-static void add_wait_may_unlock(call_t *call)
+static ferry_status_t add_wait_may_unlock(call_t *call)
 {
-    fy_wait_t *wait = NULL;
-    ferry_status_t status = make_wait_may_unlock(call, &wait);
-    if (status != FERRY_OK) {
-        fail_to_enqueue(call, status);
-        return;
+    fy_slot_t *slot;
+    ferry_status_t status = take_slot_may_unlock(call, &slot);
+    if (status != FERRY_OK)
+        return status;
+    size_t count = place_next(call);
+    if (count && call->graph)
+        status = fy_graph_reserve(call->graph, 1);
+    if (!count || status != FERRY_OK) {
+        fy_slot_give(slot);
+        return status;
     }
-    fill(call, wait);
-    if (wait->count)
-        call->waits[call->opened++] =
-            call->graph ? fy_graph_add_wait(call->graph, wait) : fy_wait_open(wait);
-    else
-        fy_wait_retire(wait);
+    fy_wait_t *wait = fy_wait_on_slot(call->comm->core, call->kind, slot, &call->on, count);
+    if (!wait)
+        return fy_fail_memory("a stream wait");
+    for (size_t i = call->placed - count; i < call->placed; i++)
+        fy_wait_add(wait, call->ops[i], fy_wait_steps_for(call->ops[i], call->on.device));
+    call->waits[call->opened++] =
+        call->graph ? fy_graph_add_wait(call->graph, wait) : fy_wait_open(wait);
+    return FERRY_OK;
 }
 
 /* Releases the lock, and gives the stream the waits that have been opened. */
@@ -200,7 +218,9 @@ static void wait_on_stream_may_unlock(call_t *call)
     while (call->comm->status == FERRY_OK && !all_have_ended(call)) {
         if (call->opened == WAITS_AT_ONCE)
             enqueue_may_unlock(call);
-        add_wait_may_unlock(call);
+        ferry_status_t status = add_wait_may_unlock(call);
+        if (status != FERRY_OK)
+            fail_to_enqueue(call, status);
     }
     for (size_t i = 0; i < call->count; i++)
         lends |= fy_block_can_lend(&call->ops[i]->plan.buffer);

@@ -1,5 +1,6 @@
 #include "comm/engine/exit.h"
 
+#include "base/fork.h"
 #include "comm/engine/progress.h"
 #include "comm/transport/tcp_thread.h"
 
@@ -8,16 +9,10 @@
 static pthread_mutex_t engines_lock = PTHREAD_MUTEX_INITIALIZER;
 static fy_list_t engines = {&engines, &engines};
 
-/* A forked child has none of the threads, not even one that held the lock. */
-static void forget_in_child(void)
+FY_IN_FORKED_CHILD(forget_engines)
 {
     pthread_mutex_init(&engines_lock, NULL);
     fy_list_init(&engines);
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
 }
 
 void fy_exit_register(fy_engine_t *engine)

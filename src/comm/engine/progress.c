@@ -135,6 +135,18 @@ bool fy_progress_until_may_unlock(fy_engine_t *engine, bool (*done)(void *argume
     return finished;
 }
 
+bool fy_progress_within_may_unlock(fy_engine_t *engine, bool (*done)(void *argument),
+                                   void *argument, int64_t deadline)
+{
+    int64_t left = deadline - fy_uptime_after(&engine->core, 0);
+    do {
+        if (fy_progress_until_may_unlock(engine, done, argument, fy_after(fy_now(), left)))
+            return true;
+        left = deadline - fy_uptime_after(&engine->core, 0);
+    } while (left > 0 && engine->progress.alive);
+    return false;
+}
+
 static bool has_ended(void *op)
 {
     return fy_op_ended(op);

@@ -14,14 +14,19 @@ void fy_progress_stop_unlocked(fy_engine_t *engine);
 /* Polls once, as a caller. */
 void fy_progress_poll(fy_engine_t *engine);
 
-/* For a call whose work needs no host once it has been matched. In a quick run of those, the callers
- * poll and the progress thread keeps off, since each cache line that it takes delays them. */
+/* For a call whose work needs no host once it has been matched. In a quick run of those, the
+ * callers poll and the progress thread keeps off, since each cache line that it takes delays them.
+ */
 void fy_progress_note_call(fy_engine_t *engine, bool needs_no_host);
 
 /* Drives the engine until `done` holds or the instant `deadline` has passed, and returns which. It
  * asks `done` at first, and then after each fy_core_notify. */
 bool fy_progress_until_may_unlock(fy_engine_t *engine, bool (*done)(void *argument), void *argument,
                                   int64_t deadline);
+
+/* The same with a deadline from fy_uptime_after. */
+bool fy_progress_within_may_unlock(fy_engine_t *engine, bool (*done)(void *argument),
+                                   void *argument, int64_t deadline);
 
 /* Waits until an operation with a handle ends, and retires it. */
 ferry_status_t fy_op_wait_may_unlock(fy_op_t *op, ferry_message_t *got);

@@ -30,11 +30,11 @@ static void expire(fy_op_t *op)
     }
 }
 
-static void expire_overdue(fy_requests_t *requests, int64_t now)
+static void expire_overdue(fy_requests_t *requests, int64_t uptime)
 {
     while (!fy_list_empty(&requests->deadlines)) {
         fy_op_t *op = FY_OWNER(requests->deadlines.next, fy_op_t, deadline.node);
-        if (op->deadline.at > now)
+        if (op->deadline.at > uptime)
             return;
         expire(op);
         fy_core_drain(requests->core);
@@ -76,7 +76,7 @@ void fy_tick_may_unlock(fy_engine_t *engine, int64_t now)
             fy_members_contact(comm);
     }
     fy_core_drain(core);
-    expire_overdue(&engine->requests, now);
+    expire_overdue(&engine->requests, fy_stopwatch_lap(&core->uptime, now));
     fy_puts_review(&engine->requests, now);
     fy_dump_serve(engine);
     if (core->exiting)

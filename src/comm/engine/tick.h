@@ -4,7 +4,7 @@
 
 #include "comm/engine/engine.h"
 
-#define FY_TICK (100 * FY_MS)
+#define FY_TICK FY_LAP
 
 void fy_tick_may_unlock(fy_engine_t *engine, int64_t now);
 

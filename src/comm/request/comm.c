@@ -45,9 +45,11 @@ ferry_status_t fy_comm_add(fy_requests_t *requests, int capacity, ferry_comm_t *
     made->core = core;
     made->requests = requests;
     made->context = context;
+    made->fork_depth = fy_fork_depth;
     made->culprit = -1;
-    fy_list_t *lists[] = {&made->ops,        &made->arrivals, &made->detached, &made->unflushed,
-                          &made->unreported, &made->lenders,  &made->deferred};
+    fy_list_t *lists[] = {&made->ops,      &made->arrivals[0], &made->arrivals[1],
+                          &made->detached, &made->unflushed,   &made->unreported,
+                          &made->lenders,  &made->deferred};
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);
     fy_list_init(&made->guard.doubts);
@@ -74,6 +76,8 @@ void fy_comm_add_member(ferry_comm_t *comm, fy_link_t *link, uint32_t context)
 {
     int rank = comm->size++;
     comm->members[rank] = (fy_member_t){.link = link, .context = context, .culprit = rank};
+    for (size_t i = 0; i < FY_COUNT(comm->arrivals); i++)
+        fy_list_init(&comm->members[rank].arrivals[i]);
     comm->rank_of[link->rank] = rank;
     if (fy_link_is_self(link)) {
         comm->rank = rank;

@@ -2,6 +2,7 @@
 #ifndef FERRY_COMM_REQUEST_COMM_H
 #define FERRY_COMM_REQUEST_COMM_H
 
+#include "base/fork.h"
 #include "base/table.h"
 #include "comm/request/guard.h"
 #include "comm/request/plan.h"
@@ -53,6 +54,7 @@ typedef struct {
     char *own_why;
     size_t fragments;        /* of this communicator that UCX holds */
     fy_traffic_t traffic[2]; /* received, sent */
+    fy_list_t arrivals[2];   /* its part of the communicator's */
 } fy_member_t;
 
 struct ferry_comm {
@@ -64,6 +66,7 @@ struct ferry_comm {
     int lost;                         /* members other than this one */
     unsigned routes[FY_MEMORY_KINDS]; /* a bit for each that leads to some member */
     uint32_t context;
+    unsigned fork_depth;
     bool polls; /* the user has chosen FERRY_WAIT=poll; wait_mode.h says where that holds */
 
     ferry_status_t status;
@@ -77,7 +80,7 @@ struct ferry_comm {
     fy_table_t posted, unexpected;
     fy_table_t contested; /* see start.h */
     fy_list_t deferred;
-    fy_list_t arrivals;
+    fy_list_t arrivals[2]; /* unexpected messages: the program's, then Ferry's own */
     size_t wildcards, any_tags;
 
     fy_list_t detached;   /* pending operations without a handle */
@@ -87,10 +90,21 @@ struct ferry_comm {
     fy_guard_t guard;
     fy_list_t lenders; /* see stream/reuse.h */
     size_t accesses;   /* summed over its operations */
-    int64_t quiet_at;  /* when no peer's copy can still be writing here */
+    int64_t quiet_at;  /* the uptime after which no peer's copy can still be writing here */
 
     fy_list_t node, failed_node;
 };
+
+/* Every public call starts with this, before it touches anything. It needs no lock. */
+static inline ferry_status_t fy_check_comm(const ferry_comm_t *comm)
+{
+    if (!comm)
+        return fy_fail(FERRY_ERR_INVALID, "comm is NULL");
+    if (comm->fork_depth != fy_fork_depth)
+        return fy_fail(FERRY_ERR_INVALID, "comm belongs to the process that this one was forked "
+                                          "from, and a child cannot use it");
+    return FERRY_OK;
+}
 
 /* On zeroed memory. */
 void fy_requests_init(fy_requests_t *requests, fy_transport_t *transport, fy_buffers_t *buffers);

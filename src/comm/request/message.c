@@ -86,7 +86,8 @@ void fy_unexpected_add(ferry_comm_t *comm, fy_message_t *message)
     uint64_t tag = key_of(message->tag);
     fy_table_add(&comm->unexpected, &message->by_peer, (uint64_t)message->peer, tag);
     fy_table_add(&comm->unexpected, &message->by_any, (uint64_t)FERRY_ANY_PEER, tag);
-    fy_list_append(&comm->arrivals, &message->node);
+    fy_list_append(&comm->arrivals[message->tag < 0], &message->node);
+    fy_list_append(&comm->members[message->peer].arrivals[message->tag < 0], &message->peer_node);
     fy_core_notify(comm->core);
 }
 
@@ -95,20 +96,24 @@ void fy_unexpected_remove(ferry_comm_t *comm, fy_message_t *message)
     fy_table_remove(&comm->unexpected, &message->by_peer);
     fy_table_remove(&comm->unexpected, &message->by_any);
     fy_list_remove(&message->node);
+    fy_list_remove(&message->peer_node);
+}
+
+static fy_message_t *earliest_of(const ferry_comm_t *comm, int peer)
+{
+    const fy_list_t *list = peer == FERRY_ANY_PEER ? comm->arrivals : comm->members[peer].arrivals;
+    if (fy_list_empty(list))
+        return NULL;
+    return peer == FERRY_ANY_PEER ? FY_OWNER(list->next, fy_message_t, node)
+                                  : FY_OWNER(list->next, fy_message_t, peer_node);
 }
 
 fy_message_t *fy_unexpected_find(const ferry_comm_t *comm, int peer, int64_t tag)
 {
-    if (fy_list_empty(&comm->arrivals))
+    if (!comm->unexpected.count)
         return NULL;
-    if (tag == FERRY_ANY_TAG) {
-        FY_EACH (node, &comm->arrivals) {
-            fy_message_t *message = FY_OWNER(node, fy_message_t, node);
-            if (message->tag >= 0 && (peer == FERRY_ANY_PEER || peer == message->peer))
-                return message;
-        }
-        return NULL;
-    }
+    if (tag == FERRY_ANY_TAG)
+        return earliest_of(comm, peer);
     fy_entry_t *entry = fy_table_find(&comm->unexpected, (uint64_t)peer, key_of(tag));
     if (!entry)
         return NULL;
@@ -116,16 +121,25 @@ fy_message_t *fy_unexpected_find(const ferry_comm_t *comm, int peer, int64_t tag
                                   : FY_OWNER(entry, fy_message_t, by_peer);
 }
 
-void fy_unexpected_purge(ferry_comm_t *comm, int peer, bool all)
+static void purge(ferry_comm_t *comm, fy_list_t *arrivals, bool all)
 {
-    FY_EACH (node, &comm->arrivals) {
-        fy_message_t *message = FY_OWNER(node, fy_message_t, node);
-        if ((peer != FERRY_ANY_PEER && peer != message->peer) || (!all && message->arrived))
+    FY_EACH (node, arrivals) {
+        fy_message_t *message = FY_OWNER(node, fy_message_t, peer_node);
+        if (!all && message->arrived)
             continue;
         if (all && !message->arrived)
             fy_message_answer(message, FY_FRAME_REFUSE, FERRY_ROUTE_AUTO);
         fy_unexpected_remove(comm, message);
         free_message(comm->requests, message);
+    }
+}
+
+void fy_unexpected_purge(ferry_comm_t *comm, int peer, bool all)
+{
+    int end = peer == FERRY_ANY_PEER ? comm->size : peer + 1;
+    for (int sender = FY_MAX(peer, 0); sender < end; sender++) {
+        for (size_t i = 0; i < FY_COUNT(comm->arrivals); i++)
+            purge(comm, &comm->members[sender].arrivals[i], all);
     }
 }
 

@@ -7,7 +7,7 @@
 
 struct fy_message {
     fy_entry_t by_peer, by_any; /* while unexpected */
-    fy_list_t node;             /* likewise */
+    fy_list_t node, peer_node;  /* likewise */
     fy_entry_t by_id;
     fy_link_t *link;
     fy_op_t *op;

@@ -135,13 +135,15 @@ static void add_ops(fy_text_t *text, const ferry_comm_t *comm, const fy_op_t *fi
 static void add_messages(fy_text_t *text, const ferry_comm_t *comm, size_t most)
 {
     size_t count = 0;
-    FY_EACH (node, &comm->arrivals) {
-        const fy_message_t *message = FY_OWNER(node, fy_message_t, node);
-        if (count++ >= most)
-            continue;
-        fy_text_add(text, "\n  rank %d has sent ", message->peer);
-        add_tag(text, message->tag);
-        fy_text_add(text, " (%zu bytes), which no receive has matched", message->bytes);
+    for (size_t i = FY_COUNT(comm->arrivals); i-- > 0;) {
+        FY_EACH (node, &comm->arrivals[i]) {
+            const fy_message_t *message = FY_OWNER(node, fy_message_t, node);
+            if (count++ >= most)
+                continue;
+            fy_text_add(text, "\n  rank %d has sent ", message->peer);
+            add_tag(text, message->tag);
+            fy_text_add(text, " (%zu bytes), which no receive has matched", message->bytes);
+        }
     }
     if (count > most)
         fy_text_add(text, "\n  and %zu more unmatched messages", count - most);

@@ -26,7 +26,9 @@ static inline void fy_op_start_deadline(fy_op_t *op)
     if (!(op->waits & FY_WITH_DEADLINE) || !op->ready || fy_op_ended(op) ||
         fy_list_linked(&op->deadline.node))
         return;
-    op->deadline.at = fy_after(fy_about_now(), op->requests->core->settings.timeout);
+    const fy_core_t *core = op->requests->core;
+    op->deadline.at =
+        fy_after(fy_stopwatch_read(&core->uptime, fy_about_now()), core->settings.timeout);
     fy_list_append(&op->requests->deadlines, &op->deadline.node);
 }
 

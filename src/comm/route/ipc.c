@@ -369,8 +369,8 @@ static void abort_transfer(fy_op_t *op)
         envelope_of(op)->slot.units = 0;
     if (op->plan.sends || ipc_of(op)->state != GRANTED)
         return;
-    /* A nanosecond a byte is far slower than any GPU's link. */
-    int64_t quiet = fy_now() + PUSH_GRACE + (int64_t)op->length;
+    int64_t copying = (int64_t)op->length * op->plan.buffer.memory.device->slowest_byte;
+    int64_t quiet = fy_uptime_after(op->requests->core, PUSH_GRACE + copying);
     op->comm->quiet_at = FY_MAX(op->comm->quiet_at, quiet);
     /* A sender that is stopped can push at any later time, so this one is never given back. */
     if (op->plan.buffer.bounce)
