@@ -160,7 +160,14 @@ typedef struct ferry_config {
     {sizeof(ferry_config_t), NULL, NULL, 0, 0, 0, 0, 0, 0, FERRY_ROUTE_AUTO, {0}}
 /* clang-format on */
 
-/** Joins the job. Every rank calls it. `config` may be NULL. Without a launcher the size is 1. */
+/** This process's rank among those that its launcher started on this host, or 0 without a
+ *  launcher. Take it modulo the number of visible GPUs to choose one, before ferry_comm_create.
+ *  It waits for no other rank. FERRY_ERR_BOOTSTRAP if the launcher does not tell. */
+ferry_status_t ferry_launcher_local_rank(int *local_rank);
+
+/** Joins the job. Every rank calls it. `config` may be NULL. Without a launcher the size is 1.
+ *  The ranks choose their routes by the GPUs that are current or open now. A GPU that is chosen
+ *  later works too, but may get a slower route or wait. */
 ferry_status_t ferry_comm_create(const ferry_config_t *config, ferry_comm_t **comm);
 
 #define FERRY_NO_COLOR (-1)

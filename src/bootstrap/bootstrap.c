@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "bootstrap/client.h"
+#include "bootstrap/local_rank.h"
+#include "bootstrap/pmi.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,15 +43,20 @@ static ferry_status_t open_launcher(fy_bootstrap_t *bootstrap, const fy_settings
     if (status != FERRY_OK)
         return status;
     fy_log(FERRY_LOG_DEBUG, "starting as rank %d; launcher: %s", launcher.rank, launcher.name);
+    if (launcher.warning[0])
+        fy_log(FERRY_LOG_WARN, "%s", launcher.warning);
+    if (launcher.client != FY_BOOTSTRAP_NONE)
+        status = lock_launcher(bootstrap);
+    if (status == FERRY_OK && launcher.needs_pmi)
+        status = fy_pmi_complete(bootstrap, &launcher);
+    if (status != FERRY_OK)
+        return status;
     bootstrap->rank = launcher.rank;
     bootstrap->size = launcher.size;
-    if (launcher.client == FY_BOOTSTRAP_NONE) {
+    if (launcher.size == 1) {
         bootstrap->client = &alone;
         return FERRY_OK;
     }
-    status = lock_launcher(bootstrap);
-    if (status != FERRY_OK)
-        return status;
     if (launcher.client == FY_BOOTSTRAP_PMIX)
         return fy_pmix_open(bootstrap);
     return launcher.rank == 0 ? fy_tcp_root_open(bootstrap, &launcher)
@@ -150,6 +157,20 @@ ferry_status_t fy_bootstrap_exchange(fy_bootstrap_t *bootstrap, ferry_status_t m
     return status;
 }
 
+ferry_status_t fy_bootstrap_local_rank(const fy_settings_t *settings, int *local_rank)
+{
+    ferry_status_t status = fy_local_rank_read(settings, local_rank);
+    if (status != FERRY_PENDING)
+        return status;
+    fy_bootstrap_t turn = {.deadline = fy_after(fy_now(), settings->bootstrap_timeout)};
+    status = lock_launcher(&turn);
+    if (status != FERRY_OK)
+        return status;
+    status = fy_pmix_local_rank(local_rank);
+    atomic_flag_clear(&launcher_busy);
+    return status;
+}
+
 void fy_bootstrap_describe(const fy_settings_t *settings, fy_text_t *text)
 {
     fy_launcher_t launcher;
@@ -161,6 +182,7 @@ void fy_bootstrap_describe(const fy_settings_t *settings, fy_text_t *text)
     if (launcher.size > 0)
         fy_text_add(text, " of %d", launcher.size);
     if (launcher.client == FY_BOOTSTRAP_TCP)
-        fy_text_add(text, ", TCP bootstrap at %s", launcher.root);
-    fy_text_add(text, "\n");
+        fy_text_add(text, ", TCP bootstrap at %s",
+                    launcher.host[0] ? launcher.root : "an address that PMI passes on");
+    fy_text_add(text, "%s%s\n", launcher.warning[0] ? "; " : "", launcher.warning);
 }

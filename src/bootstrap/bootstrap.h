@@ -22,6 +22,9 @@ int fy_bootstrap_size(const fy_bootstrap_t *bootstrap);
 ferry_status_t fy_bootstrap_exchange(fy_bootstrap_t *bootstrap, ferry_status_t mine,
                                      const void *blob, size_t bytes, fy_gathered_t *all);
 
+/* As ferry_launcher_local_rank. */
+ferry_status_t fy_bootstrap_local_rank(const fy_settings_t *settings, int *local_rank);
+
 /* Says which launcher would be used, and the rank and size that it gives. Contacts nobody. */
 void fy_bootstrap_describe(const fy_settings_t *settings, fy_text_t *text);
 

@@ -30,4 +30,7 @@ ferry_status_t fy_pmix_open(fy_bootstrap_t *bootstrap);
 ferry_status_t fy_tcp_root_open(fy_bootstrap_t *bootstrap, const fy_launcher_t *launcher);
 ferry_status_t fy_tcp_member_open(fy_bootstrap_t *bootstrap, const fy_launcher_t *launcher);
 
+/* Joins the PMIx job if need be, but meets no other rank. Needs the launcher lock. */
+ferry_status_t fy_pmix_local_rank(int *local_rank);
+
 #endif

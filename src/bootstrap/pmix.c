@@ -240,15 +240,39 @@ static ferry_status_t gather(fy_bootstrap_t *bootstrap, const void *record, size
     return status;
 }
 
-ferry_status_t fy_pmix_open(fy_bootstrap_t *bootstrap)
+static ferry_status_t join_once(void)
 {
-    static const fy_client_t client = {.gather = gather};
-    ferry_status_t status = job.joined_by ? FERRY_OK : join();
-    if (status != FERRY_OK)
-        return status;
+    if (!job.joined_by)
+        return join();
     if (job.joined_by != getpid())
         return fy_fail(FERRY_ERR_BOOTSTRAP, "a forked child cannot take its parent's place in the "
                                             "PMIx job: set FERRY_BOOTSTRAP to tcp or none in it");
+    return FERRY_OK;
+}
+
+ferry_status_t fy_pmix_local_rank(int *local_rank)
+{
+    fy_pmix_value_t *value = NULL;
+    ferry_status_t status = join_once();
+    if (status != FERRY_OK)
+        return status;
+    bool told = job.pmix.get(&job.self, FY_PMIX_LOCAL_RANK, NULL, 0, &value) == FY_PMIX_SUCCESS &&
+                value->type == FY_PMIX_UINT16;
+    if (told)
+        *local_rank = value->data.uint16;
+    if (value)
+        free_value(value);
+    return told ? FERRY_OK
+                : fy_fail(FERRY_ERR_BOOTSTRAP,
+                          "PMIx does not give this process's rank on this host: set LOCAL_RANK");
+}
+
+ferry_status_t fy_pmix_open(fy_bootstrap_t *bootstrap)
+{
+    static const fy_client_t client = {.gather = gather};
+    ferry_status_t status = join_once();
+    if (status != FERRY_OK)
+        return status;
     if (job.out_of_step)
         return fy_fail(FERRY_ERR_BOOTSTRAP, "an earlier start through PMIx did not finish, and "
                                             "PMIx cannot withdraw it: start the job again");

@@ -12,6 +12,7 @@ enum {
     FY_PMIX_OPERATION_SUCCEEDED = -157, /* finished at once, so no callback follows */
     FY_PMIX_BOOL = 1,
     FY_PMIX_INT = 6,
+    FY_PMIX_UINT16 = 13,
     FY_PMIX_UINT32 = 14,
     FY_PMIX_BYTE_OBJECT = 27,
     FY_PMIX_GLOBAL = 3
@@ -19,6 +20,7 @@ enum {
 
 #define FY_PMIX_RANK_WILDCARD (UINT32_MAX - 1)
 #define FY_PMIX_JOB_SIZE "pmix.job.size"
+#define FY_PMIX_LOCAL_RANK "pmix.lrank"
 #define FY_PMIX_COLLECT_DATA "pmix.collect"
 #define FY_PMIX_TIMEOUT "pmix.timeout"
 
@@ -32,6 +34,7 @@ typedef struct {
     union {
         bool flag;
         int integer;
+        uint16_t uint16;
         uint32_t uint32;
         struct {
             char *bytes;

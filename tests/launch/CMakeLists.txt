@@ -26,7 +26,11 @@ endif()
 
 add_executable(launch-rank rank.c)
 target_link_libraries(launch-rank PRIVATE ferry)
-set(environment FERRY_TEST_RANK=$<TARGET_FILE:launch-rank>)
+add_executable(launch-local-rank local_rank.c)
+target_link_libraries(launch-local-rank PRIVATE ferry)
+set(environment FERRY_TEST_RANK=$<TARGET_FILE:launch-rank>
+                FERRY_TEST_LOCAL_RANK=$<TARGET_FILE:launch-local-rank>
+                FERRY_TEST_LIBRARY=$<TARGET_FILE:ferry> FERRY_TEST_SANITIZE=${FERRY_SANITIZE})
 
 if(FERRY_HAVE_MPI)
   add_executable(launch-mpi-rank mpi_rank.c)
@@ -70,6 +74,10 @@ launch_cases(tcp Torchrun netns long)
 launch_cases(tcp Scale long)
 launch_cases(mpirun Pmix)
 launch_cases(mpirun WithMpi)
+launch_cases(others Others)
+launch_cases(mpich Hydra mpich)
+launch_cases(mpich HydraWithMpi mpich)
+launch_cases(mpich HydraOnHosts mpich netns)
 launch_cases(slurm Slurm slurm long)
 launch_cases(hosts Routes netns)
 launch_cases(hosts Faults netns)

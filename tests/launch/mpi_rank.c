@@ -1,8 +1,10 @@
-/* launch-mpi-rank adapter|mpi-first|ferry-first|barrier: Ferry and MPI in one process. */
+/* launch-mpi-rank adapter|mpi-first|ferry-first|barrier|desert: Ferry and MPI in one process. */
 #include "check.h"
 
 #include <ferry/device.h>
 #include <ferry/mpi.h>
+
+#include <unistd.h>
 
 static void pass_ring(ferry_comm_t *comm)
 {
@@ -135,6 +137,18 @@ static void use_barrier(void)
     MPI_Finalize();
 }
 
+/* Rank 1 exits without MPI_Finalize, which must still end the job. */
+static void desert(void)
+{
+    ferry_comm_t *comm = NULL;
+    CHECK(ferry_comm_create(NULL, &comm) == FERRY_OK);
+    MPI_Init(NULL, NULL);
+    if (ferry_rank(comm) == 0)
+        pause();
+    puts("deserting");
+    exit(0);
+}
+
 int main(int argc, char **argv)
 {
     CHECK(argc == 2);
@@ -142,6 +156,8 @@ int main(int argc, char **argv)
         use_adapter();
     else if (strcmp(argv[1], "barrier") == 0)
         use_barrier();
+    else if (strcmp(argv[1], "desert") == 0)
+        desert();
     else
         use_launcher(strcmp(argv[1], "ferry-first") == 0);
     puts("ok");

@@ -11,6 +11,7 @@ from sandbox import RANK, Process
 
 MPIRUN = shutil.which(os.environ.get("FERRY_TEST_MPIRUN") or "mpirun") or ""
 MPI_RANK = os.environ.get("FERRY_TEST_MPI_RANK", "")
+LOCAL_RANK = os.environ.get("FERRY_TEST_LOCAL_RANK", "launch-local-rank")
 AS_ANYONE = ("--allow-run-as-root", "--oversubscribe")
 
 needs_open_mpi = unittest.skipUnless(
@@ -56,6 +57,13 @@ class Pmix(MpirunCase):
     def test_tcp_in_place_of_pmix(self) -> None:
         root = f"localhost:{sandbox.free_port()}"
         self.assert_job([self.mpirun(3, RANK, "ring", FERRY_BOOTSTRAP="tcp", FERRY_ROOT=root)], 3)
+
+    def test_the_local_rank_is_known_before_the_start(self) -> None:
+        self.assert_job([self.mpirun(3, LOCAL_RANK)], 3, agrees=1)
+
+    def test_pmix_alone_gives_the_local_rank(self) -> None:
+        bare = ("env", "-u", "OMPI_COMM_WORLD_RANK", "-u", "OMPI_COMM_WORLD_LOCAL_RANK")
+        self.assert_job([self.mpirun(3, *bare, LOCAL_RANK)], 3, agrees=1)
 
     def test_variables_left_from_another_job(self) -> None:
         stale = self.start(RANK, "ring", PMIX_NAMESPACE="gone", PMIX_RANK=1)

@@ -32,6 +32,15 @@ int ferry_local_size(const ferry_comm_t *comm)
     return comm ? comm->local_size : -1;
 }
 
+ferry_status_t ferry_launcher_local_rank(int *local_rank)
+{
+    fy_settings_t settings;
+    if (!local_rank)
+        return fy_fail(FERRY_ERR_INVALID, "local_rank is NULL");
+    ferry_status_t status = fy_settings_read(&settings);
+    return status == FERRY_OK ? fy_bootstrap_local_rank(&settings, local_rank) : status;
+}
+
 ferry_status_t ferry_comm_status(ferry_comm_t *comm)
 {
     if (fy_check_comm(comm) != FERRY_OK)
