@@ -9,6 +9,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn import functional
 
+import ferry
+
 
 @dataclass(frozen=True)
 class Config:
@@ -89,15 +91,15 @@ def train_alone(config: Config, device: torch.device) -> Iterator[float]:
 
 
 def start(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, torch.device]:
-    """Reads the options, joins the job and chooses a device. Ranks share GPUs if they must."""
+    """Reads the options, chooses a device and joins the job. Ranks share GPUs if they must."""
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--init-method", default="env://", help="ferry:// under mpirun or srun")
     options = parser.parse_args()
+    device = torch.device("cpu")
+    if options.device == "cuda":
+        device = torch.device("cuda", ferry.launcher_local_rank() % torch.cuda.device_count())
+        torch.cuda.set_device(device)
     dist.init_process_group("ferry", init_method=options.init_method)
-    if options.device == "cpu":
-        return options, torch.device("cpu")
-    device = torch.device("cuda", dist.get_rank() % torch.cuda.device_count())
-    torch.cuda.set_device(device)
     return options, device
 
 

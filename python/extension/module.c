@@ -70,6 +70,17 @@ static PyObject *describe(PyObject *module, PyObject *unused)
     return fy_py_text(write_description, NULL);
 }
 
+static PyObject *launcher_local_rank(PyObject *module, PyObject *unused)
+{
+    int local_rank;
+    (void)module, (void)unused;
+    PyThreadState *thread = PyEval_SaveThread();
+    ferry_status_t status = ferry_launcher_local_rank(&local_rank);
+    PyEval_RestoreThread(thread);
+    return status == FERRY_OK ? PyLong_FromLong(local_rank)
+                              : fy_py_raise(status, ferry_last_error());
+}
+
 static PyObject *address_of(PyObject *module, PyObject *object)
 {
     Py_buffer view;
@@ -83,6 +94,8 @@ static PyObject *address_of(PyObject *module, PyObject *object)
 
 static PyMethodDef functions[] = {
     {"describe", describe, METH_NOARGS, "Describes this process: UCX, GPUs, launcher, settings."},
+    {"launcher_local_rank", launcher_local_rank, METH_NOARGS,
+     "This process's rank on its host, for choosing a GPU before it joins the job."},
     {"address_of", address_of, METH_O, NULL},
     {"create_premul_sum", fy_py_create_premul_sum, METH_VARARGS, NULL},
     {"destroy_reduction", fy_py_destroy_reduction, METH_VARARGS, NULL},

@@ -26,6 +26,13 @@ def test_version_and_types() -> None:
     assert "UCX" in ferry.describe()
 
 
+def test_the_launchers_local_rank() -> None:
+    program = "import ferry; print(ferry.launcher_local_rank())"
+    job = {"FERRY_RANK": "5", "FERRY_SIZE": "8", "FERRY_ROOT": "elsewhere:5000"}
+    assert python(program, **job, LOCAL_RANK="1").stdout == "1\n"
+    assert "BootstrapError: FERRY_RANK gives" in python(program, **job, LOCAL_RANK="").stderr
+
+
 def test_needs_neither_pytorch_nor_numpy() -> None:
     result = python("""
         import sys

@@ -6,7 +6,7 @@ PyTorch finds by itself.
 
 from . import _core
 from ._communicator import Communicator, Message, Request
-from ._core import ANY_PEER, ANY_TAG, describe
+from ._core import ANY_PEER, ANY_TAG, describe, launcher_local_rank
 from ._errors import (
     AbortedError,
     BootstrapError,
@@ -45,4 +45,5 @@ __all__ = [
     "TransportError",
     "UnsupportedError",
     "describe",
+    "launcher_local_rank",
 ]
