@@ -1,6 +1,6 @@
 /* Ranks 1 and 2 fill pages of a KV cache and hand them to rank 0. A request's pages are scattered
  * differently on the two sides, and cross as one message whose tag is the request's id. One request
- * is cancelled. Rank 2 dies with another, which rank 1 then serves.
+ * is cancelled. Rank 2 dies with another, which rank 1 then serves into other pages.
  *
  * It uses a GPU if there is one. mpirun would end the job at the death, so start it by hand:
  *   export FERRY_SIZE=3 FERRY_ROOT=127.0.0.1:5000 FERRY_JOB=kv
@@ -19,7 +19,7 @@ enum {
 };
 
 enum {
-    PAGES = 128,
+    PAGES = 256,
     PAGE_WORDS = 4096,
     ORDER_TAG = 0
 };
@@ -113,7 +113,20 @@ static ferry_status_t finish(const request_t *request, ferry_request_t transfer)
     return status;
 }
 
-/* Every page counts, so those of no request and of the cancelled one must still be empty. */
+/* A failed transfer keeps its pages until ferry_comm_destroy: its producer may only seem dead, and
+ * write them later. So the request moves to pages that nothing has used. */
+static void move_to_spare_pages(request_t *request)
+{
+    static int next_spare = PAGES / 2;
+    require(next_spare + request->pages <= PAGES, "the cache has no spare pages left");
+    printf("request %" PRIx64 ": moves from entry %d to %d\n", request->id, request->first,
+           next_spare);
+    request->first = next_spare;
+    next_spare += request->pages;
+}
+
+/* Every page counts. Those that were given up are still empty too, as rank 2 died before sending.
+ */
 static int count_wrong_pages(const request_t *delivered, int count)
 {
     static page_t expected[PAGES];
@@ -129,21 +142,23 @@ static int count_wrong_pages(const request_t *delivered, int count)
 
 static int consume(void)
 {
-    const request_t requests[] = {{0x7fffffff00000001, 0, 24},
-                                  {0x6fffffff00000001, 24, 7},
-                                  {0x5fffffff00000001, 31, 16},
-                                  {0x4fffffff00000001, 47, 40}};
+    request_t requests[] = {{0x7fffffff00000001, 0, 24},
+                            {0x6fffffff00000001, 24, 7},
+                            {0x5fffffff00000001, 31, 16},
+                            {0x4fffffff00000001, 47, 40}};
     const request_t unwanted = {0x3fffffff00000001, 87, 12};
 
     /* Its pages are reserved, but its client hangs up before a producer has been asked. */
     ferry_request_t withdrawn = post_pages(FERRY_OP_RECV, &unwanted, SURVIVOR);
 
     for (int i = 0; i < 4; i += 2) {
-        const request_t *one = &requests[i], *other = &requests[i + 1];
+        request_t *one = &requests[i], *other = &requests[i + 1];
         ferry_request_t from_survivor = fetch(one, SURVIVOR), from_doomed = fetch(other, DOOMED);
         check(finish(one, from_survivor));
-        if (finish(other, from_doomed) == FERRY_ERR_PEER)
+        if (finish(other, from_doomed) == FERRY_ERR_PEER) {
+            move_to_spare_pages(other);
             check(finish(other, fetch(other, SURVIVOR)));
+        }
     }
 
     check(ferry_cancel(comm, withdrawn));
@@ -162,7 +177,9 @@ static page_t *new_pages(ferry_device_t device, ferry_memory_kind_t kind)
 int main(void)
 {
     ferry_device_t device;
-    check(ferry_device_pick(FERRY_LAUNCHER_RANK, &device));
+    int local_rank;
+    check(ferry_launcher_local_rank(&local_rank));
+    check(ferry_device_pick(local_rank, &device));
     check(ferry_device_set_current(device));
     check(ferry_comm_create(NULL, &comm));
     require(ferry_size(comm) == 3, "this example takes three ranks");

@@ -60,11 +60,11 @@ static void run(ferry_comm_t *comm, ferry_device_t device, int next, int previou
         check(ferry_copy(results[batch], received, BYTES, stream));
     }
 
+    check(ferry_stream_synchronize(stream));
+    check(ferry_flush(comm)); /* the buffers of a failed transfer must not go back to the pool */
     check(ferry_free_async(received, stream));
     check(ferry_free_async(slots[1], stream));
     check(ferry_free_async(slots[0], stream));
-    check(ferry_stream_synchronize(stream));
-    check(ferry_flush(comm));
     check(ferry_transferer_destroy(loader));
 }
 
@@ -73,7 +73,9 @@ int main(void)
     ferry_device_t device;
     ferry_comm_t *comm;
 #ifdef WITH_CUDA
-    check(ferry_device_pick(FERRY_LAUNCHER_RANK, &device));
+    int local_rank;
+    check(ferry_launcher_local_rank(&local_rank));
+    check(ferry_device_pick(local_rank, &device));
 #else
     device = (ferry_device_t){FERRY_DEVICE_CPU, 0}; /* built without its kernel */
 #endif

@@ -31,14 +31,17 @@ static void check(ferry_status_t status)
 
 int main()
 {
+    int local_rank, gpus;
+    check(ferry_launcher_local_rank(&local_rank));
+    check(cudaGetDeviceCount(&gpus));
+    check(cudaSetDevice(local_rank % gpus));
+
     ferry_comm_t *comm;
     check(ferry_comm_create(nullptr, &comm));
     require(ferry_size(comm) == 2, "this example takes two ranks");
-    int rank = ferry_rank(comm), peer = 1 - rank, gpus, *values, last;
+    int rank = ferry_rank(comm), peer = 1 - rank, *values, last;
 
     cudaStream_t stream;
-    check(cudaGetDeviceCount(&gpus));
-    check(cudaSetDevice(ferry_local_rank(comm) % gpus));
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     check(cudaMalloc(&values, COUNT * sizeof(int)));
     check(cudaMemsetAsync(values, 0, COUNT * sizeof(int), stream));

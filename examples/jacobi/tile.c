@@ -8,7 +8,9 @@ ferry_device_t pick_device(void)
 {
     ferry_device_t device = {FERRY_DEVICE_CPU, 0};
 #ifdef WITH_CUDA
-    check(ferry_device_pick(FERRY_LAUNCHER_RANK, &device));
+    int local_rank;
+    check(ferry_launcher_local_rank(&local_rank));
+    check(ferry_device_pick(local_rank, &device));
 #endif
     check(ferry_device_set_current(device));
     return device;

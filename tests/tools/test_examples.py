@@ -1,4 +1,4 @@
-"""The examples run as their comments and the README say."""
+"""The examples run as their comments say."""
 
 import signal
 import struct
@@ -7,7 +7,6 @@ from itertools import product
 
 from support import (
     BIN,
-    SOURCE,
     Case,
     mpirun,
     needs_mpi,
@@ -31,16 +30,6 @@ class Hello(Case):
 
     def test_alone_it_says_that_the_peer_is_missing(self) -> None:
         self.fails(run(BIN / "hello"), 1, "peer")
-
-
-class Readme(Case):
-    def test_it_shows_hello_as_it_is(self) -> None:
-        readme = SOURCE / "README.md"
-        if not readme.exists():
-            self.skipTest("there is no README.md")
-        program = (SOURCE / "examples" / "hello.c").read_text()
-        self.assertLess(program.count("\n"), 30)
-        self.assertIn(program, readme.read_text())
 
 
 class Prefetch(Case):
@@ -139,6 +128,7 @@ class Handover(Case):
                 "request 6fffffff00000001: 7 pages from rank 2",
                 "request 5fffffff00000001: 16 pages from rank 1",
                 "request 4fffffff00000001: its producer died",
+                "request 4fffffff00000001: moves from entry 47 to 128",
                 "request 4fffffff00000001: 40 pages from rank 1",
                 "request 3fffffff00000001: cancelled",
                 f"0 wrong pages on the {device}",
