@@ -10,13 +10,16 @@ endif()
 set(environment
   TOOLS_BUILD=${PROJECT_BINARY_DIR} TOOLS_VERSION=${PROJECT_VERSION} TOOLS_MPIRUN= TOOLS_SANITIZE=
   TOOLS_CMAKE=${CMAKE_COMMAND} RELEASE_CPACK=${CMAKE_CPACK_COMMAND} RELEASE_CONFIG=$<CONFIG>
-  RELEASE_CUDA=$<BOOL:${FERRY_HAVE_CUDA}>
+  RELEASE_CUDA=$<BOOL:${FERRY_HAVE_CUDA}> RELEASE_NVCC=${CMAKE_CUDA_COMPILER}
+  RELEASE_MPI_HEADERS=${MPI_C_HEADER_DIR}
   PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}:${PROJECT_SOURCE_DIR}/tests/tools PYTHONDONTWRITEBYTECODE=1)
 
 foreach(name abi.Exports abi.Baseline abi.Changes layers.Faults layers.Project
-             listings.Listings packages.Tarball packages.Deb subproject.FetchContent)
+             listings.Listings listings.Readme listings.ReadmeOnGpu
+             packages.Tarball packages.Deb subproject.FetchContent)
   string(TOLOWER release.${name} test)
   add_test(NAME ${test} COMMAND Python3::Interpreter ${unittests} test_${name})
   set_tests_properties(${test} PROPERTIES
     ENVIRONMENT "${environment}" LABELS release SKIP_RETURN_CODE 77 TIMEOUT 300)
 endforeach()
+set_tests_properties(release.listings.readmeongpu PROPERTIES LABELS gpu)

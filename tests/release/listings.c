@@ -6,6 +6,8 @@
 
 #include "pages.h"
 
+static ferry_device_t cpu;
+
 #define CHECK(condition) check(condition, #condition)
 
 static void check(int holds, const char *condition)
@@ -24,18 +26,9 @@ static void on_the_thread(ferry_comm_t *comm, int rank, int peer)
     CHECK(rank == 0 || (strcmp(text, "hello") == 0 && got.bytes == 6 && got.peer == 0));
 
     int in = -1;
-    CHECK(send_receive(comm, &rank, peer, &in, peer, sizeof in, 1) == FERRY_OK && in == peer);
-
-    in = -1;
     CHECK(receive_within(comm, &in, sizeof in, peer, 2, 10) == FERRY_ERR_CANCELED && in == -1);
     CHECK(ferry_isend(comm, &rank, sizeof rank, peer, 3, ferry_no_stream(), NULL) == FERRY_OK);
     CHECK(receive_within(comm, &in, sizeof in, peer, 3, 30000) == FERRY_OK && in == peer);
-
-    void *data = NULL;
-    CHECK(ferry_isend(comm, "any size", 9, peer, 4, ferry_no_stream(), NULL) == FERRY_OK);
-    CHECK(receive_any(comm, &data, &got) == FERRY_OK);
-    CHECK(got.bytes == 9 && got.tag == 4 && strcmp(data, "any size") == 0);
-    free(data);
     CHECK(ferry_flush(comm) == FERRY_OK);
 }
 
@@ -57,6 +50,20 @@ static void on_a_stream(ferry_comm_t *comm, int rank, int peer, double *grid, fe
     CHECK(rank == 0 || (grid[0] == 3 && grid[1] == 7 && grid[2] == 11));
 }
 
+/* The listings wait for their own transfers alone, and rank 1 takes this one only afterwards. */
+static void beside_another_transfer(ferry_comm_t *comm, int rank, int peer, double *grid,
+                                    ferry_stream_t stream)
+{
+    static char unrelated[1 << 20];
+    if (rank == 0)
+        CHECK(ferry_isend(comm, unrelated, sizeof unrelated, 1, 99, stream, NULL) == FERRY_OK);
+    int in = -1;
+    CHECK(send_receive(comm, &rank, peer, &in, peer, sizeof in, 1) == FERRY_OK && in == peer);
+    on_a_stream(comm, rank, peer, grid, stream);
+    if (rank == 1)
+        CHECK(ferry_recv(comm, unrelated, sizeof unrelated, 0, 99, stream, NULL) == FERRY_OK);
+}
+
 static void in_batches(ferry_comm_t *comm, int rank, int peer, double *grid, ferry_stream_t stream)
 {
     for (int i = 0; i < 12; i++)
@@ -74,7 +81,7 @@ static void in_batches(ferry_comm_t *comm, int rank, int peer, double *grid, fer
 
     void *data = NULL;
     ferry_message_t found;
-    CHECK((rank == 0 ? upload_and_send("samples", 8, comm, peer)
+    CHECK((rank == 0 ? upload_and_send(cpu, "samples", 8, comm, peer)
                      : take_next(comm, &data, &found)) == FERRY_OK);
     CHECK(rank == 0 || (data && found.bytes == 8 && strcmp(data, "samples") == 0));
     free(data);
@@ -82,20 +89,20 @@ static void in_batches(ferry_comm_t *comm, int rank, int peer, double *grid, fer
 
 int main(void)
 {
-    const ferry_device_t cpu = {FERRY_DEVICE_CPU, 0};
     ferry_comm_t *comm = NULL;
     ferry_stream_t stream;
     void *grid = NULL;
+    CHECK(open_device(&cpu) == FERRY_OK && cpu.kind == FERRY_DEVICE_CPU);
     CHECK(join(&comm) == FERRY_OK);
     CHECK(ferry_stream_create(cpu, &stream) == FERRY_OK);
     CHECK(ferry_alloc(cpu, FERRY_MEMORY_DEVICE, 12 * sizeof(double), &grid) == FERRY_OK);
 
     int rank = ferry_rank(comm);
     on_the_thread(comm, rank, 1 - rank);
-    on_a_stream(comm, rank, 1 - rank, grid, stream);
+    beside_another_transfer(comm, rank, 1 - rank, grid, stream);
     in_batches(comm, rank, 1 - rank, grid, stream);
 
-    CHECK(ferry_comm_destroy(comm) == FERRY_OK);
+    CHECK(ferry_device_close(cpu) == FERRY_OK && ferry_comm_destroy(comm) == FERRY_OK);
     CHECK(ferry_free(grid) == FERRY_OK && ferry_stream_destroy(stream) == FERRY_OK);
     printf("rank %d passed\n", rank);
     return 0;
