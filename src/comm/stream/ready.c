@@ -46,7 +46,7 @@ static void release(fy_ready_t *ready, bool reached)
         fy_op_unref(op);
     }
     if (ready->replay) {
-        slot->mailbox->started = slot->issued;
+        fy_flag_write(&slot->mailbox->started, slot->issued);
         fy_flag_write(&slot->mailbox->arrived, slot->issued);
         fy_replay_passed(ready->replay);
     } else {
