@@ -54,7 +54,8 @@ static fy_outbox_t *get(fy_boxes_t *boxes, fy_link_t *link)
     outbox->mapping.run_may_unlock = map_may_unlock;
     outbox->stamp = fy_nonce();
     pthread_mutex_init(&outbox->lock, NULL);
-    return boxes->peers[link->rank].outbox = outbox;
+    boxes->peers[link->rank].outbox = outbox;
+    return outbox;
 }
 
 void fy_outbox_accept(fy_boxes_t *boxes, fy_link_t *link, fy_ipc_address_t at)
