@@ -1,14 +1,13 @@
 /* Who sends what to whom.
  *
- * Large data goes straight to the rank that needs it, so no byte crosses more links than it must.
- * Small data is handed on in steps of FY_RADIX ranks. Either way one rank reduces all the inputs of
- * an element, in rank order, so the algorithm has no bearing on the result. */
+ * Large data goes straight to the rank that needs it, or along a chain of hosts (chain.c). Small
+ * data is handed on in steps of FY_RADIX ranks. The inputs of an element are always reduced in rank
+ * order, so the algorithm has no bearing on the result. */
 #include "collectives/call.h"
 
 enum {
     SMALL_BROADCAST = 64 << 10,
-    SMALL_IN_ALL = 256 << 10, /* the most that a logarithmic algorithm collects on each rank */
-    PIECE_ALIGNMENT = 256
+    SMALL_IN_ALL = 256 << 10 /* the most that a logarithmic algorithm collects on each rank */
 };
 
 typedef struct {
@@ -25,16 +24,18 @@ static chunk_t chunk_of(const fy_chunks_t *chunks, int rank)
     return (chunk_t){chunks->data + start, FY_MIN(chunks->step, chunks->bytes - start)};
 }
 
-static size_t align(size_t bytes)
+static void reduce_ranks(fy_call_t *call, chunk_t to, const char *own, const char *others,
+                         size_t stride)
 {
-    return (bytes + PIECE_ALIGNMENT - 1) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
+    fy_reduce_desc_t desc = {to.data, own, others, stride, .rank = call->rank, .ranks = call->size};
+    fy_local_reduce(call, desc, to.bytes);
 }
 
 /* Shares a block out among the ranks. */
 static fy_chunks_t cut(const fy_call_t *call, char *data)
 {
     size_t size = (size_t)call->size;
-    return (fy_chunks_t){data, call->bytes, align((call->bytes + size - 1) / size), NULL, NULL};
+    return (fy_chunks_t){data, call->bytes, fy_align((call->bytes + size - 1) / size), NULL, NULL};
 }
 
 static void send_chunk(fy_call_t *call, chunk_t chunk, int peer)
@@ -93,7 +94,7 @@ static void scatter_chunks(fy_call_t *call, const fy_chunks_t *all, chunk_t mine
 static chunk_t reduce_chunks(fy_call_t *call, const fy_chunks_t *all, char *to)
 {
     chunk_t own = chunk_of(all, call->rank);
-    size_t stride = align(own.bytes);
+    size_t stride = fy_align(own.bytes);
     size_t others = (size_t)call->size - 1;
     char *slots = fy_local_scratch(call, others + !to, stride);
     if (!slots)
@@ -103,9 +104,9 @@ static chunk_t reduce_chunks(fy_call_t *call, const fy_chunks_t *all, char *to)
         fy_step_recv(call, slots + (size_t)(i - 1) * stride, own.bytes, fy_rank_after(call, i));
     }
     fy_step_run(call);
-    to = to ? to : slots + others * stride;
-    fy_local_reduce(call, to, own.data, slots, stride, own.bytes);
-    return (chunk_t){to, own.bytes};
+    chunk_t result = {to ? to : slots + others * stride, own.bytes};
+    reduce_ranks(call, result, own.data, slots, stride);
+    return result;
 }
 
 /* ---- Logarithmic steps ---- */
@@ -239,8 +240,8 @@ static void reduce_small(fy_call_t *call)
     size_t at = stride > call->bytes ? (size_t)call->rank * call->bytes : 0;
     const char *others = collect(call, stride);
     if (others)
-        fy_local_reduce(call, call->recv.data, call->send.data + at, others + at, stride,
-                        call->recv.bytes);
+        reduce_ranks(call, (chunk_t){call->recv.data, call->recv.bytes}, call->send.data + at,
+                     others + at, stride);
 }
 
 static void reduce_large(fy_call_t *call)
@@ -280,21 +281,36 @@ static bool is_small(const fy_call_t *call)
     }
 }
 
+/* A chain takes more steps. In return it saves connections, or bytes where ranks share a host. */
+static bool suits_chain(const fy_call_t *call)
+{
+    int hosts = call->comm->hosts.count;
+    bool is_large = call->bytes > SMALL_IN_ALL / (size_t)call->size;
+    return hosts > 1 && (call->size > FY_RADIX || (hosts < call->size && is_large));
+}
+
 void fy_algorithm_run(fy_call_t *call)
 {
-    static void (*const algorithms[FY_COLLECTIVES][2])(fy_call_t *) = {
+    static const struct {
+        void (*large)(fy_call_t *), (*small)(fy_call_t *), (*chained)(fy_call_t *);
+    } algorithms[FY_COLLECTIVES] = {
         [FY_BARRIER] = {fy_step_run},
-        [FY_BROADCAST] = {broadcast_large, broadcast_small},
+        [FY_BROADCAST] = {broadcast_large, broadcast_small, fy_chain_relay},
         [FY_GATHER] = {gather_large, pick_small},
         [FY_SCATTER] = {scatter_large, scatter_small},
-        [FY_ALL_GATHER] = {gather_large, pick_small},
+        [FY_ALL_GATHER] = {gather_large, pick_small, fy_chain_relay},
         [FY_ALL_TO_ALL] = {all_to_all_large, pick_small},
         [FY_ALL_TO_ALL_V] = {all_to_all_uneven},
         [FY_GATHER_V] = {gather_uneven},
         [FY_ALL_GATHER_V] = {gather_uneven},
-        [FY_REDUCE] = {reduce_large, reduce_small},
-        [FY_ALL_REDUCE] = {reduce_large, reduce_small},
-        [FY_REDUCE_SCATTER] = {reduce_scatter_large, reduce_small},
+        [FY_REDUCE] = {reduce_large, reduce_small, fy_chain_reduce},
+        [FY_ALL_REDUCE] = {reduce_large, reduce_small, fy_chain_reduce},
+        [FY_REDUCE_SCATTER] = {reduce_scatter_large, reduce_small, fy_chain_reduce},
     };
-    algorithms[call->collective][is_small(call)](call);
+    if (is_small(call))
+        algorithms[call->collective].small(call);
+    else if (algorithms[call->collective].chained && suits_chain(call))
+        algorithms[call->collective].chained(call);
+    else
+        algorithms[call->collective].large(call);
 }

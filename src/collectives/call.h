@@ -9,8 +9,14 @@
 #include <ferry/collectives.h>
 
 enum {
-    FY_RADIX = 8 /* a step of a logarithmic algorithm joins this many ranks */
+    FY_RADIX = 8, /* a step of a logarithmic algorithm joins this many ranks */
+    FY_PIECE_ALIGNMENT = 256
 };
+
+static inline size_t fy_align(size_t bytes)
+{
+    return (bytes + FY_PIECE_ALIGNMENT - 1) / FY_PIECE_ALIGNMENT * FY_PIECE_ALIGNMENT;
+}
 
 /* A buffer with a chunk for each rank. Without `sizes` they are `step` bytes each, or what is left
  * of `bytes`. */
@@ -84,9 +90,8 @@ void fy_local_pick(fy_call_t *call, char *to, const char *from, size_t bytes, in
                    size_t stride);
 void fy_local_copy(fy_call_t *call, char *to, const char *from, size_t bytes);
 
-/* See fy_reduce_desc_t. */
-void fy_local_reduce(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
-                     size_t bytes);
+/* The call supplies the type and the reduction, and `bytes` of each input the count. */
+void fy_local_reduce(fy_call_t *call, fy_reduce_desc_t desc, size_t bytes);
 
 /* Replaces `send` by its product with the factor, if there is one. */
 void fy_local_premultiply(fy_call_t *call);
@@ -100,9 +105,15 @@ void fy_local_close(fy_call_t *call);
 ferry_status_t fy_reduction_resolve(fy_call_t *call, ferry_type_t type,
                                     ferry_reduction_t reduction);
 
+/* ---- chain.c ---- */
+
+/* For a broadcast or an all-gather, and for the three reductions. */
+void fy_chain_relay(fy_call_t *call);
+void fy_chain_reduce(fy_call_t *call);
+
 /* ---- algorithms.c ---- */
 
-/* The choice depends only on what the signature check compares. */
+/* The choice depends only on what the signature check compares, and on the hosts. */
 void fy_algorithm_run(fy_call_t *call);
 
 #endif

@@ -131,20 +131,11 @@ void fy_local_copy(fy_call_t *call, char *to, const char *from, size_t bytes)
     fy_local_pick(call, to, from, bytes, 1, 0);
 }
 
-void fy_local_reduce(fy_call_t *call, char *to, const char *own, const char *others, size_t stride,
-                     size_t bytes)
+void fy_local_reduce(fy_call_t *call, fy_reduce_desc_t desc, size_t bytes)
 {
-    fy_reduce_desc_t desc = {
-        .to = to,
-        .own = own,
-        .others = others,
-        .stride = stride,
-        .count = bytes / ferry_type_size(call->type),
-        .rank = call->rank,
-        .ranks = call->size,
-        .type = call->type,
-        .reduction = call->reduction,
-    };
+    desc.count = bytes / ferry_type_size(call->type);
+    desc.type = call->type;
+    desc.reduction = call->reduction;
     if (call->status == FERRY_OK)
         call->status = fy_reduce(&call->local, &desc);
     settle(call);

@@ -23,18 +23,29 @@ enum {
     {                                                                                              \
         wide partial[TILE];                                                                        \
         ferry_reduction_t reduction = desc->reduction;                                             \
-        const element *from = (const element *)fy_reduce_source(desc, 0) + start;                  \
+        fy_carry_t carry = desc->carry;                                                            \
+        bool wide_carry = fy_carry_size(desc->type, reduction) > sizeof(element);                  \
+        const char *first = carry.ranks ? carry.from : fy_reduce_source(desc, 0);                  \
+        const element *from = (const element *)first + start;                                      \
         element *to = (element *)desc->to + start;                                                 \
-        for (size_t i = 0; i < count; i++)                                                         \
-            partial[i] = fy_widen_##name(from[i]);                                                 \
-        for (int rank = 1; rank < desc->ranks; rank++) {                                           \
+        if (carry.ranks && wide_carry) {                                                           \
+            memcpy(partial, (const wide *)first + start, count * sizeof(wide));                    \
+        } else {                                                                                   \
+            for (size_t i = 0; i < count; i++)                                                     \
+                partial[i] = fy_widen_##name(from[i]);                                             \
+        }                                                                                          \
+        for (int rank = !carry.ranks; rank < desc->ranks; rank++) {                                \
             from = (const element *)fy_reduce_source(desc, rank) + start;                          \
             switch (reduction) {                                                                   \
                 FY_##family##_COMBINERS(FOLD_CASE, wrapping, name) default : FOLD(FERRY_SUM, name) \
             }                                                                                      \
         }                                                                                          \
-        for (size_t i = 0; reduction == FERRY_AVERAGE && i < count; i++)                           \
-            partial[i] /= (wide)desc->ranks;                                                       \
+        if (carry.goes_on && wide_carry) {                                                         \
+            memcpy((wide *)desc->to + start, partial, count * sizeof(wide));                       \
+            return;                                                                                \
+        }                                                                                          \
+        for (size_t i = 0; reduction == FERRY_AVERAGE && !carry.goes_on && i < count; i++)         \
+            partial[i] /= (wide)(carry.ranks + desc->ranks);                                       \
         if (desc->factor.applies) {                                                                \
             wide factor = fy_factor_##name(desc->factor);                                          \
             for (size_t i = 0; i < count; i++)                                                     \

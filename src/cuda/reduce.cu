@@ -81,8 +81,39 @@ __device__ void reduce_packs(const fy_reduce_desc_t &desc, size_t start, size_t 
     }
 }
 
+/* A network sets the pace of these, so they go an element at a time. */
+template <class M> __device__ void reduce_with_carry(const fy_reduce_desc_t &desc)
+{
+    using Element = typename M::Element;
+    using Wide = typename M::Wide;
+    const fy_carry_t &carry = desc.carry;
+    bool wide_carry = fy_carry_size(desc.type, desc.reduction) > sizeof(Element);
+    const char *first = carry.ranks ? carry.from : fy_reduce_source(&desc, 0);
+    size_t threads = size_t{gridDim.x} * blockDim.x;
+    for (size_t at = size_t{blockIdx.x} * blockDim.x + threadIdx.x; at < desc.count;
+         at += threads) {
+        Wide partial[1] = {carry.ranks && wide_carry
+                               ? reinterpret_cast<const Wide *>(first)[at]
+                               : M::widen(reinterpret_cast<const Element *>(first)[at])};
+#pragma unroll 1
+        for (int rank = !carry.ranks; rank < desc.ranks; rank++) {
+            const Element *input = reinterpret_cast<const Element *>(fy_reduce_source(&desc, rank));
+            Wide next[1] = {M::widen(input[at])};
+            M::fold(partial, next, desc.reduction);
+        }
+        if (desc.reduction == FERRY_AVERAGE && !carry.goes_on)
+            partial[0] /= static_cast<Wide>(carry.ranks + desc.ranks);
+        if (carry.goes_on && wide_carry)
+            reinterpret_cast<Wide *>(desc.to)[at] = partial[0];
+        else
+            reinterpret_cast<Element *>(desc.to)[at] = M::narrow(partial[0]);
+    }
+}
+
 template <class M> __device__ void reduce_all(const fy_reduce_desc_t &desc)
 {
+    if (desc.carry.ranks || desc.carry.goes_on)
+        return reduce_with_carry<M>(desc);
     constexpr unsigned N = PACK_BYTES / sizeof(typename M::Element);
     size_t addresses = reinterpret_cast<size_t>(desc.to) | reinterpret_cast<size_t>(desc.own) |
                        reinterpret_cast<size_t>(desc.others) | desc.stride;

@@ -17,6 +17,14 @@ typedef struct {
     uint64_t bits;
 } fy_factor_t;
 
+/* Lets a reduction be made in parts that give the bits of the whole. A carry is what the ranks so
+ * far come to, before any rounding or division; fy_carry_size gives the size of its elements. */
+typedef struct {
+    const char *from;
+    int ranks;    /* that `from` stands for, which come before all others; 0: there is none */
+    bool goes_on; /* `to` gets a carry and not a result */
+} fy_carry_t;
+
 /* Combines an array from each rank, in rank order. */
 typedef struct {
     char *to; /* may be `own` */
@@ -27,6 +35,7 @@ typedef struct {
     ferry_type_t type;
     ferry_reduction_t reduction;
     fy_factor_t factor; /* for the result, before it is rounded; not within `to` */
+    fy_carry_t carry;   /* not together with a factor */
 } fy_reduce_desc_t;
 
 #endif

@@ -198,6 +198,23 @@ FY_MATH size_t fy_type_size(ferry_type_t type)
     return 0;
 }
 
+#define FY_INTEGER_ROUNDS false
+#define FY_FLOATING_ROUNDS true
+#define FY_CARRY_CASE(name, element, wide, wrapping, widen, narrow, family)                        \
+    case FERRY_##name:                                                                             \
+        return divides || (computes && FY_##family##_ROUNDS) ? sizeof(wide) : sizeof(element);
+
+/* A carry has the accumulator's type only where the element's would lose something. */
+FY_MATH size_t fy_carry_size(ferry_type_t type, ferry_reduction_t reduction)
+{
+    bool divides = reduction == FERRY_AVERAGE;
+    bool computes = reduction == FERRY_SUM || reduction == FERRY_PRODUCT;
+    switch (type) {
+        FY_TYPES(FY_CARRY_CASE) /* NOLINT(bugprone-branch-clone): types share sizes */
+    }
+    return 0;
+}
+
 #define FY_COMBINER_BIT(reduction, ...) | 1U << (reduction)
 #define FY_COMBINERS_CASE(name, element, wide, wrapping, widen, narrow, family)                    \
     case FERRY_##name:                                                                             \

@@ -1,6 +1,6 @@
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
-add_executable(ferry-test-collectives ../harness/main.c errors.c float8.c model.c order.c premul.c
-  results.c trial.c)
+add_executable(ferry-test-collectives ../harness/main.c errors.c float8.c hosts.c model.c order.c
+  premul.c results.c trial.c)
 target_include_directories(ferry-test-collectives PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ferry-test-collectives PRIVATE test_harness ferry m)
 if(FERRY_HAVE_CUDA)
@@ -15,6 +15,8 @@ endfunction()
 set(routed results.every_collective/3/device results.megabytes order.the_host
   results.uneven_gathers/3/device_stream premul.every_call/3/device_stream)
 collectives(cpu.collectives CASES results float8 premul order errors)
+collectives(cpu.collectives_hosts CASES hosts)
+collectives(cpu.collectives_hosts_poll ENV FERRY_WAIT=poll FERRY_CPU_QUEUE=16 CASES hosts*/aabcc)
 collectives(cpu.collectives_one_queue ENV FERRY_CPU_QUEUE=16 CASES ${routed} errors.sizes*stream)
 collectives(cpu.collectives_staged_tcp ENV FERRY_ROUTE=staged UCX_TLS=tcp
   CASES ${routed} errors.sizes*stream)
@@ -24,12 +26,13 @@ collectives(cpu.collectives_poll ENV FERRY_WAIT=poll CASES ${routed} order error
 if(FERRY_SANITIZE)
   collectives(cpu.sanitize_collectives LABELS sanitize
     CASES results.every_collective/3 results.odd*/3 results.uneven errors.bad errors.sizes
-      premul.every_call/3 premul.bad)
+      premul.every_call/3 premul.bad hosts*/aabbb hosts.one_rank)
 endif()
 
 # Without MPS the ranks take turns on the GPU, so these have only what is special to it.
 collectives(gpu.collectives
   CASES results float8 premul order errors !*/1 !*/host !*collective/2 !*odd*/2)
+collectives(gpu.collectives_hosts CASES hosts*/aabbb hosts.a_carry)
 collectives(gpu.collectives_staged_one_queue
   ENV FERRY_ROUTE=staged UCX_TLS=tcp CUDA_DEVICE_MAX_CONNECTIONS=1
   CASES results.every_collective/2/device results.megabytes)

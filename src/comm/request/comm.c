@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 void fy_requests_init(fy_requests_t *requests, fy_transport_t *transport, fy_buffers_t *buffers)
 {
@@ -58,7 +59,8 @@ ferry_status_t fy_comm_add(fy_requests_t *requests, int capacity, ferry_comm_t *
     fy_table_init(&made->unexpected);
     made->members = calloc((size_t)capacity, sizeof *made->members);
     made->rank_of = malloc((size_t)core->size * sizeof *made->rank_of);
-    if (!made->members || !made->rank_of) {
+    made->hosts.firsts = calloc((size_t)capacity + 1, sizeof *made->hosts.firsts);
+    if (!made->members || !made->rank_of || !made->hosts.firsts) {
         fy_comm_free(made);
         return fy_fail_memory("a communicator");
     }
@@ -79,8 +81,11 @@ void fy_comm_add_member(ferry_comm_t *comm, fy_link_t *link, uint32_t context)
     for (size_t i = 0; i < FY_COUNT(comm->arrivals); i++)
         fy_list_init(&comm->members[rank].arrivals[i]);
     comm->rank_of[link->rank] = rank;
+    comm->hosts.count += !rank || strcmp(link->host, comm->members[rank - 1].link->host) != 0;
+    comm->hosts.firsts[comm->hosts.count] = comm->size;
     if (fy_link_is_self(link)) {
         comm->rank = rank;
+        comm->hosts.own = comm->hosts.count - 1;
         comm->local_rank = comm->local_size;
     }
     comm->local_size += link->locality.same_host;
@@ -106,6 +111,7 @@ void fy_comm_free(ferry_comm_t *comm)
     for (int peer = 0; peer < comm->size; peer++)
         free(comm->members[peer].own_why);
     free(comm->why);
+    free(comm->hosts.firsts);
     free(comm->rank_of);
     free(comm->members);
     free(comm);

@@ -57,11 +57,18 @@ typedef struct {
     fy_list_t arrivals[2];   /* its part of the communicator's */
 } fy_member_t;
 
+/* The runs of consecutive ranks that have one host name. Every rank finds the same. */
+typedef struct {
+    int count, own;
+    int *firsts; /* the first rank of each, and then the number of ranks */
+} fy_hosts_t;
+
 struct ferry_comm {
     fy_core_t *core;
     fy_requests_t *requests;
     int rank, size, local_rank, local_size;
     fy_member_t *members;
+    fy_hosts_t hosts;
     int *rank_of;                     /* by rank in the job; -1 for an outsider */
     int lost;                         /* members other than this one */
     unsigned routes[FY_MEMORY_KINDS]; /* a bit for each that leads to some member */
