@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include "base/descriptors.h"
 #include "base/list.h"
 #include "base/thread.h"
 
@@ -70,7 +71,7 @@ void fy_log(ferry_log_level_t level, const char *format, ...)
     pthread_mutex_lock(&sink_lock);
     if (sink)
         sink(sink_context, level, line);
-    else
+    else if (fy_stdio_takes_text(STDERR_FILENO))
         fprintf(stderr, "ferry[%d] %s: %s\n", (int)getpid(), names[level], line);
     pthread_mutex_unlock(&sink_lock);
 }

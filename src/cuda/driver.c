@@ -1,5 +1,6 @@
 #include "cuda/driver.h"
 
+#include "base/descriptors.h"
 #include "base/settings.h"
 #include "device/device.h"
 
@@ -74,6 +75,7 @@ static void load(void)
                  missing);
         return;
     }
+    fy_stdio_plug(); /* the driver keeps descriptors open */
     int count = 0;
     CUresult result = fy_cu.Init(0);
     if (result == CUDA_SUCCESS)

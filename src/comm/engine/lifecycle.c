@@ -1,5 +1,6 @@
 #include "comm/engine/lifecycle.h"
 
+#include "base/descriptors.h"
 #include "bootstrap/interfaces.h"
 #include "comm/engine/close.h"
 #include "comm/engine/dispatch.h"
@@ -143,6 +144,7 @@ ferry_status_t fy_engine_create_unlocked(const ferry_config_t *config,
                                          ferry_comm_t **world)
 {
     fy_bootstrap_t *bootstrap;
+    fy_stdio_guard();
     ferry_status_t status = fy_bootstrap_open(config, settings, &bootstrap);
     if (status != FERRY_OK)
         return status;
