@@ -89,7 +89,7 @@ static void end_fragment(fy_inflight_t *inflight, const char *failure)
     const fy_fragment_t *fragment = FY_OWNER(inflight, fy_fragment_t, inflight);
     fy_op_t *op = fragment->owner;
     if (failure)
-        fy_link_fail(op->link, FERRY_ERR_PEER, "the connection broke in mid-transfer: %s", failure);
+        fy_link_fail_ucx(op->link, FERRY_ERR_PEER, failure);
     else if (!op->plan.sends)
         land(op, fragment->frame.offset, fragment->bytes);
     op->link->heard = true;
