@@ -3,9 +3,13 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#define EXIT_TIME (100 * FY_MS)
 
 ferry_status_t fy_thread_start(pthread_t *thread, const char *name, void *(*main)(void *),
                                void *argument)
@@ -27,6 +31,49 @@ ferry_status_t fy_thread_start(pthread_t *thread, const char *name, void *(*main
                        name);
     pthread_setname_np(*thread, name);
     return FERRY_OK;
+}
+
+typedef struct {
+    ferry_status_t (*run)(void *);
+    void *argument;
+    long id;
+    ferry_status_t status;
+    char error[FY_ERROR_MAX];
+} errand_t;
+
+static void *run_errand(void *argument)
+{
+    errand_t *errand = argument;
+    errand->id = syscall(SYS_gettid);
+    errand->status = errand->run(errand->argument);
+    snprintf(errand->error, sizeof errand->error, "%s", ferry_last_error());
+    return NULL;
+}
+
+ferry_status_t fy_thread_run(const char *name, ferry_status_t (*run)(void *), void *argument)
+{
+    pthread_t thread;
+    errand_t errand = {.run = run, .argument = argument};
+    ferry_status_t status = fy_thread_start(&thread, name, run_errand, &errand);
+    if (status != FERRY_OK)
+        return status;
+    pthread_join(thread, NULL);
+    /* A joined thread counts against the limits for as long as the kernel knows its id. */
+    for (int64_t end = fy_now() + EXIT_TIME;
+         syscall(SYS_tgkill, getpid(), errand.id, 0) == 0 && fy_now() < end;)
+        fy_sleep(10 * FY_US);
+    return errand.status == FERRY_OK ? FERRY_OK : fy_fail(errand.status, "%s", errand.error);
+}
+
+static ferry_status_t do_nothing(void *argument)
+{
+    (void)argument;
+    return FERRY_OK;
+}
+
+ferry_status_t fy_thread_check(const char *name)
+{
+    return fy_thread_run(name, do_nothing, NULL);
 }
 
 static void leave_bound_cores(void)

@@ -12,6 +12,12 @@
 ferry_status_t fy_thread_start(pthread_t *thread, const char *name, void *(*main)(void *),
                                void *argument);
 
+/* Fails unless one more thread could start now. Its stack stays in the C library's cache. */
+ferry_status_t fy_thread_check(const char *name);
+
+/* Calls `run` on a thread that exists only for that, and passes on its status and message. */
+ferry_status_t fy_thread_run(const char *name, ferry_status_t (*run)(void *), void *argument);
+
 /* Makes the calling thread's short sleeps short. With `widen` it also leaves the cores that a
  * launcher bound the process to, if the cgroup has others. */
 void fy_thread_tune(bool widen);

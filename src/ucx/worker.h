@@ -5,6 +5,7 @@
 #define FERRY_UCX_WORKER_H
 
 #include "base/text.h"
+#include "ucx/options.h"
 
 #include <stdbool.h>
 
@@ -15,7 +16,7 @@ typedef struct fy_endpoint {
     void (*on_error)(struct fy_endpoint *endpoint, const char *cause);
 } fy_endpoint_t;
 
-typedef struct {
+typedef struct fy_arrival {
     const void *header;
     size_t header_bytes;
     const void *data; /* NULL if the data is still at the sender */
@@ -45,15 +46,6 @@ typedef enum {
     FY_MEDIUM_SHARED_MEMORY,
     FY_MEDIUM_TCP
 } fy_medium_t;
-
-typedef struct {
-    const char *net_devices; /* empty: all */
-    bool gpu_pointers;       /* UCX will be given some */
-    bool system_v;           /* System V shared memory works here */
-    bool tcp_only;
-    void (*on_arrival)(void *context, const fy_arrival_t *arrival);
-    void *context;
-} fy_worker_options_t;
 
 ferry_status_t fy_worker_create(const fy_worker_options_t *options, fy_worker_t **worker);
 void fy_worker_destroy(fy_worker_t *worker);

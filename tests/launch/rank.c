@@ -6,9 +6,14 @@
 #include <ferry/device.h>
 
 #include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 #include <time.h>
+#include <unistd.h>
 
 #define MIB ((size_t)1 << 20)
 
@@ -62,6 +67,12 @@ static void destroy(void)
     ferry_comm_t *ending = comm;
     comm = NULL;
     must(ferry_comm_destroy(ending));
+}
+
+static void finish(void)
+{
+    destroy();
+    printf("ok rank=%d size=%d\n", rank, size);
 }
 
 /* Sends to the next rank and receives from the previous one. Returns the route of the latter. */
@@ -178,8 +189,7 @@ static void busy(long seconds)
     for (time_t end = time(NULL) + seconds + 1; rank == 1 && time(NULL) < end;) {
     }
     pass_ring(FERRY_MEMORY_DEVICE, MIB, 1);
-    destroy();
-    printf("ok rank=%d size=%d\n", rank, size);
+    finish();
 }
 
 static void on_tick(int number)
@@ -196,13 +206,178 @@ static void ticking(long mebibytes)
     ring(mebibytes);
 }
 
+/* Says that it has come this far, and waits until the test has made the file of that name. */
+static void rest_until(const char *name)
+{
+    char path[512];
+    snprintf(path, sizeof path, "%s/%s", getenv("TMPDIR"), name);
+    printf("awaiting %s\n", name);
+    while (access(path, F_OK) != 0)
+        pause_ms(5);
+}
+
+static void set_limit(int resource, long value)
+{
+    struct rlimit limit;
+    CHECK(getrlimit(resource, &limit) == 0);
+    limit.rlim_cur = (rlim_t)value;
+    CHECK(setrlimit(resource, &limit) == 0);
+}
+
+static void leave_address_space(long kibibytes)
+{
+    char pages[64];
+    FILE *file = fopen("/proc/self/statm", "re");
+    CHECK(file && fgets(pages, sizeof pages, file) && fclose(file) == 0);
+    set_limit(RLIMIT_AS, strtol(pages, NULL, 10) * sysconf(_SC_PAGESIZE) + kibibytes * 1024);
+}
+
+/* Takes nothing from the heap, unlike pass_ring. */
+static void swap_static(long round)
+{
+    static uint64_t out[MIB / sizeof(uint64_t)], in[COUNT(out)];
+    int previous = (rank + size - 1) % size;
+    for (size_t i = 0; i < COUNT(out); i++)
+        out[i] = word_of(rank, round, i);
+    must(ferry_irecv(comm, in, sizeof in, previous, round, ferry_no_stream(), NULL));
+    must(ferry_isend(comm, out, sizeof out, (rank + 1) % size, round, ferry_no_stream(), NULL));
+    must(ferry_flush(comm));
+    for (size_t i = 0; i < COUNT(in); i++)
+        CHECK(in[i] == word_of(previous, round, i));
+}
+
+static void cramped(long kibibytes)
+{
+    leave_address_space(kibibytes);
+    create();
+    swap_static(0);
+    finish();
+}
+
+static void cramped_later(long kibibytes)
+{
+    create();
+    leave_address_space(kibibytes);
+    rest_until("first");
+    swap_static(0);
+    finish();
+}
+
+/* The limit counts all of a user's threads, and does not bind root. */
+static void crowded(long threads)
+{
+    CHECK(setuid(2000000 + (uid_t)getpid()) == 0);
+    set_limit(RLIMIT_NPROC, 1 + threads);
+    create();
+    finish();
+}
+
+static void leave_descriptors(long spare)
+{
+    int last = 0;
+    set_limit(RLIMIT_NOFILE, 200);
+    for (int fd; (fd = dup(STDOUT_FILENO)) >= 0;)
+        last = fd;
+    for (int i = 0; i < spare; i++)
+        close(last - i);
+}
+
+static void spent(long spare)
+{
+    create();
+    leave_descriptors(spare);
+    rest_until("first");
+    swap_static(0);
+    finish();
+}
+
+static void spent_later(long spare)
+{
+    create();
+    pass_ring(FERRY_MEMORY_HOST, 8, 0);
+    leave_descriptors(spare);
+    rest_until("first");
+    for (long round = 1; round < 8; round++)
+        swap_static(round);
+    finish();
+}
+
+/* The peer of those. With `rounds` it connects before it rests. */
+static void waiting(long rounds)
+{
+    create();
+    if (rounds)
+        pass_ring(FERRY_MEMORY_HOST, 8, 0);
+    rest_until("second");
+    for (long round = rounds > 0; round <= rounds; round++)
+        swap_static(round);
+    finish();
+}
+
+/* The report goes to a copy of stdout. The stream that UCX logs to stays as it is. */
+static void close_standard(int first, int last)
+{
+    stdout = fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 100), "w");
+    CHECK(stdout && setvbuf(stdout, NULL, _IOLBF, 0) == 0);
+    for (int fd = first; fd <= last; fd++)
+        CHECK(close(fd) == 0);
+}
+
+static void daemonic(long unused)
+{
+    (void)unused;
+    close_standard(STDIN_FILENO, STDERR_FILENO);
+    create();
+    swap_static(0);
+    for (int fd = 0; fd < 3; fd++)
+        CHECK(write(fd, "any text", 8) < 0 && errno == EBADF);
+    finish();
+}
+
+static void make_ferry_log(void)
+{
+    ferry_comm_t *talker;
+    CHECK(setenv("FERRY_BOOTSTRAP", "none", 1) == 0 && setenv("FERRY_LOG", "info", 1) == 0);
+    must(ferry_comm_create(NULL, &talker));
+    must(ferry_comm_destroy(talker));
+}
+
+/* The peer's connection takes the closed descriptor. UCX logs to stdout, and Ferry to stderr. */
+static void daemonic_later(long fd)
+{
+    struct stat taker;
+    create();
+    close_standard((int)fd, (int)fd);
+    puts("closed");
+    while (fstat((int)fd, &taker) != 0)
+        pause_ms(1);
+    if (fd == STDERR_FILENO)
+        make_ferry_log();
+    swap_static(0);
+    finish();
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         void (*run)(long number);
-    } actions[] = {{"ring", ring}, {"cycles", cycles}, {"doomed", doomed},
-                   {"flow", flow}, {"busy", busy},     {"ticking", ticking}};
+    } actions[] = {
+        {"ring", ring},
+        {"cycles", cycles},
+        {"doomed", doomed},
+        {"flow", flow},
+        {"busy", busy},
+        {"ticking", ticking},
+        {"cramped", cramped},
+        {"cramped_later", cramped_later},
+        {"crowded", crowded},
+        {"spent", spent},
+        {"spent_later", spent_later},
+        {"waiting", waiting},
+        {"daemonic", daemonic},
+        {"daemonic_later", daemonic_later},
+    };
     setvbuf(stdout, NULL, _IOLBF, 0);
     signal(SIGINT, SIG_DFL); /* a shell ignores it in background jobs */
     for (size_t i = 0; argc > 1 && i < COUNT(actions); i++) {

@@ -155,6 +155,32 @@ TEST(no_gpu_gets_a_context_before_it_is_used, .ranks = {2}, .flags = TEST_CUDA |
     EQUAL(gpus_with_a_context(), 1);
 }
 
+static unsigned context_flags(void)
+{
+    unsigned flags = 0;
+    DRIVER(cuCtxGetFlags, &flags);
+    return flags;
+}
+
+/* The direct route is left out: there UCX needs its own flags. */
+TEST(a_start_keeps_the_flags_of_the_context, .ranks = {1}, .flags = TEST_CUDA | TEST_COLD,
+     .env = "FERRY_ROUTE=auto")
+{
+    char report[8192];
+    if (skip_without_gpus(1))
+        return;
+    CUDA(cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync));
+    CHECK(test_open_device());
+    CUcontext context = current_context();
+    unsigned flags = context_flags();
+    CHECK(flags & CU_CTX_SCHED_BLOCKING_SYNC);
+
+    job.comm = test_comm_create();
+    ferry_describe(report, sizeof report);
+    CHECK(current_context() == context);
+    EQUAL(context_flags(), flags);
+}
+
 static void name_the_gpu_by_uuid(char name[64])
 {
     struct cudaDeviceProp properties;

@@ -21,12 +21,6 @@ void fy_link_hold_pong(fy_link_t *link, int change)
     link->pong_owed = 0;
 }
 
-static void fail_given_up(fy_link_t *link)
-{
-    fy_link_fail(link, FERRY_ERR_PEER,
-                 "it has given up on this rank, after a deadline or an error of its own");
-}
-
 void fy_link_take_health(fy_link_t *link, const fy_frame_t *frame)
 {
     if (frame->type == FY_FRAME_PING) {
@@ -36,7 +30,7 @@ void fy_link_take_health(fy_link_t *link, const fy_frame_t *frame)
         link->pongs = frame->id;
         fy_core_notify(link->transport->core);
     } else {
-        fail_given_up(link);
+        fy_link_fail_given_up(link);
     }
 }
 
@@ -64,10 +58,7 @@ static void listen_for(fy_link_t *link, int64_t elapsed)
     link->silence = link->heard || !needed ? 0 : link->silence + elapsed;
     link->heard = false;
     if (link->silence >= timeout)
-        fy_link_fail(link, FERRY_ERR_PEER,
-                     "its process (%d on %s) has not answered for %.3g s (FERRY_PEER_TIMEOUT): it "
-                     "or the network is down, or UCX_NET_DEVICES names the wrong interface",
-                     link->pid, link->host, fy_seconds(timeout));
+        fy_link_fail_silent(link);
     else if (link->silence >= FY_MIN(PING_AFTER, timeout / 4) && link->pings == link->pongs)
         fy_link_ping(link);
 }
@@ -97,5 +88,5 @@ void fy_link_check(fy_link_t *link, int64_t elapsed)
     else if (!fy_control_alive(link->control))
         fy_link_fail_ended(link);
     else if (link->control->link_failed[link->transport->core->rank])
-        fail_given_up(link);
+        fy_link_fail_given_up(link);
 }

@@ -1,7 +1,11 @@
 #include "comm/transport/link.h"
 
+#include "ucx/shortage.h"
+
 #include <stdarg.h>
 #include <stdio.h>
+
+#define RECENTLY FY_SECOND
 
 void fy_link_fail(fy_link_t *link, ferry_status_t status, const char *format, ...)
 {
@@ -24,17 +28,57 @@ void fy_link_fail_ended(fy_link_t *link)
                  link->pid, link->host);
 }
 
+void fy_link_fail_given_up(fy_link_t *link)
+{
+    fy_link_fail(link, FERRY_ERR_PEER,
+                 "it has given up on this rank, after a deadline or an error of its own");
+}
+
+/* One shortage can keep UCX from ever accepting a connection again. */
+static const char *own_shortage(const fy_link_t *link)
+{
+    return fy_ucx_shortage(link->frames_taken ? fy_now() - RECENTLY : link->transport->start);
+}
+
 void fy_link_fail_ucx(fy_link_t *link, ferry_status_t status, const char *cause)
 {
-    if (link->control && !fy_control_alive(link->control))
+    const fy_transport_t *transport = link->transport;
+    bool ended = link->control && !fy_control_alive(link->control);
+    const char *shortage = ended && link->frames_taken ? NULL : own_shortage(link);
+    if (shortage || status == FERRY_ERR_NOMEM)
+        fy_link_fail(link, FERRY_ERR_NOMEM, "this rank cannot keep a connection to it: %s",
+                     status == FERRY_ERR_NOMEM ? cause : shortage);
+    else if (ended)
         fy_link_fail_ended(link);
+    else if (link->control && link->control->link_failed[transport->core->rank])
+        fy_link_fail_given_up(link);
+    else if (link->control)
+        fy_link_fail(link, status,
+                     "its process (%d on %s) is alive, but the connection to it has failed: %s; it "
+                     "may have run out of descriptors or memory",
+                     link->pid, link->host, cause);
+    else if (link->frames_taken)
+        fy_link_fail(link, status, "its process (%d on %s) has died or cannot be reached: %s",
+                     link->pid, link->host, cause);
     else
-        fy_link_fail(
-            link, status, "its process (%d on %s) has died or cannot be reached: %s%s", link->pid,
-            link->host, cause,
-            link->frames_taken || link->locality.same_host
-                ? ""
-                : "; nothing has ever come from it, so check UCX_NET_DEVICES and the firewall");
+        fy_link_fail(link, status,
+                     "its process (%d on %s) has never been reached: %s; unless it has ended or "
+                     "run out of descriptors, check UCX_NET_DEVICES and the firewall",
+                     link->pid, link->host, cause);
+}
+
+void fy_link_fail_silent(fy_link_t *link)
+{
+    char cause[128];
+    double seconds = fy_seconds(link->transport->core->settings.peer_timeout);
+    snprintf(cause, sizeof cause, "it has not answered for %.3g s (FERRY_PEER_TIMEOUT)", seconds);
+    if (!link->frames_taken || own_shortage(link))
+        fy_link_fail_ucx(link, FERRY_ERR_PEER, cause);
+    else
+        fy_link_fail(link, FERRY_ERR_PEER,
+                     "its process (%d on %s) has not answered for %.3g s (FERRY_PEER_TIMEOUT): it "
+                     "is stopped, or its host or the network is down",
+                     link->pid, link->host, seconds);
 }
 
 const char *fy_link_why(const fy_link_t *link)
@@ -59,12 +103,15 @@ void fy_link_open(fy_link_t *link)
     bool gone = false;
     if (link->locality.same_zone && link->control_name.cookie)
         link->control = fy_control_open(link->control_name, core->size, &gone);
-    if (gone) {
+    /* A peer that found no way in may have left for that reason. */
+    ferry_status_t status = fy_link_is_self(link) ? FERRY_OK : fy_ucx_check_room(1);
+    if (gone && status == FERRY_OK) {
         fy_link_fail_ended(link);
         return;
     }
     link->endpoint.on_error = on_endpoint_error;
-    ferry_status_t status = fy_endpoint_open(transport->worker, link->address, &link->endpoint);
+    if (status == FERRY_OK)
+        status = fy_endpoint_open(transport->worker, link->address, &link->endpoint);
     if (status != FERRY_OK)
         fy_link_fail_ucx(link, status == FERRY_ERR_NOMEM ? status : FERRY_ERR_PEER,
                          ferry_last_error());

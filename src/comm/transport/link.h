@@ -96,6 +96,7 @@ struct fy_transport {
         unsigned senders, receivers; /* the peers that they serve */
         fy_tcp_thread_t threads[FY_TCP_THREADS_MAX];
     } tcp;
+    int64_t start;
 };
 
 /* Connects unless that has been tried. A failure fails the link. */
@@ -104,6 +105,10 @@ void fy_link_open(fy_link_t *link);
 /* These are safe inside any callback: the drain takes what has arrived, and then closes it. */
 void fy_link_fail(fy_link_t *link, ferry_status_t status, const char *format, ...) FY_PRINTF(3, 4);
 void fy_link_fail_ended(fy_link_t *link);
+void fy_link_fail_given_up(fy_link_t *link);
+
+/* These blame the peer only if this process has not run short of something itself. */
+void fy_link_fail_silent(fy_link_t *link);
 void fy_link_fail_ucx(fy_link_t *link, ferry_status_t status, const char *cause);
 
 const char *fy_link_why(const fy_link_t *link);

@@ -1,6 +1,7 @@
 #include "comm/transport/tcp_lane.h"
 
 #include "comm/transport/channel.h"
+#include "ucx/shortage.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -39,6 +40,15 @@ bool fy_lanes_suit(const fy_link_t *link, size_t bytes)
     return bytes >= SHORTEST_MESSAGE && link->medium == FY_MEDIUM_TCP;
 }
 
+/* Lanes only add speed, so they leave room for a further link. */
+static bool can_afford_lanes(const fy_transport_t *transport)
+{
+    if (fy_ucx_check_room((int)transport->tcp.count + 1) == FERRY_OK)
+        return true;
+    fy_warn_once_later("long messages do without the threads for TCP: %s", ferry_last_error());
+    return false;
+}
+
 /* ---- Receiving ---- */
 
 void fy_lanes_offer(fy_link_t *link, bool mutual)
@@ -47,6 +57,8 @@ void fy_lanes_offer(fy_link_t *link, bool mutual)
     if (link->lanes_offered || transport->tcp.senders == MOST_PEERS)
         return;
     link->lanes_offered = true;
+    if (transport->tcp.count && !can_afford_lanes(transport))
+        return;
     transport->tcp.senders++;
     for (unsigned i = 0; i < transport->tcp.count; i++) {
         fy_frame_t frame = {
@@ -125,7 +137,8 @@ static void add_lane(fy_link_t *link, const fy_frame_t *frame, const void *addre
     fy_transport_t *transport = link->transport;
     bool first = frame->id == 0;
     bool wanted = frame->id < transport->tcp.count && !link->lanes[frame->id] &&
-                  (first ? transport->tcp.receivers < MOST_PEERS : link->lanes[0] != NULL);
+                  (first ? transport->tcp.receivers < MOST_PEERS && can_afford_lanes(transport)
+                         : link->lanes[0] != NULL);
     fy_lane_t *lane = wanted ? malloc(sizeof *lane + frame->bytes) : NULL;
     if (!lane) {
         fy_link_tell(link, FY_FRAME_LANE_DECLINE, frame->id);

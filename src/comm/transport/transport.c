@@ -16,6 +16,7 @@ bool fy_transport_init(fy_transport_t *transport, fy_core_t *core, const fy_link
 {
     transport->core = core;
     transport->events = events;
+    transport->start = fy_now();
     fy_list_init(&transport->congested);
     fy_list_init(&transport->opened);
     fy_list_init(&transport->abandoned);
