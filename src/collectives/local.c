@@ -39,9 +39,6 @@ ferry_status_t fy_local_locate(fy_call_t *call)
     ferry_status_t status = fy_batch_locate(plans, 2, call->stream, &call->local);
     if (status != FERRY_OK)
         return status;
-    if (call->local.capture)
-        return fy_fail(FERRY_ERR_UNSUPPORTED, "stream is being captured into a CUDA graph, which "
-                                              "collectives do not support");
     fy_device_t *send = plans[0].buffer.memory.device;
     fy_device_t *recv = plans[1].buffer.memory.device;
     if (call->send.bytes && call->recv.bytes && gpu_or_null(send) != gpu_or_null(recv))
@@ -56,7 +53,10 @@ ferry_status_t fy_local_locate(fy_call_t *call)
                        "the buffers (on %s) and the stream (of %s) belong to different devices; "
                        "pass a stream of their own device, or ferry_no_stream()",
                        place_of(call->device), place_of(streams));
-    return call->factor.address && call->send.bytes ? locate_factor(call) : FERRY_OK;
+    status = call->factor.address && call->send.bytes ? locate_factor(call) : FERRY_OK;
+    return status == FERRY_OK && call->local.capture
+               ? fy_batch_check_capture(call->comm, &call->local)
+               : status;
 }
 
 /* Without a stream of the caller's, the engine's own does the work on device memory. */
@@ -91,7 +91,10 @@ char *fy_local_scratch(fy_call_t *call, size_t count, size_t bytes)
     void *memory = NULL;
     if (call->status != FERRY_OK || !count || !bytes)
         return call->status == FERRY_OK ? &nothing : NULL;
-    if (call->local.device)
+    if (call->local.capture)
+        call->status = fy_batch_captured_scratch(call->comm, &call->local, call->scratches,
+                                                 count * bytes, &memory);
+    else if (call->local.device)
         call->status = ferry_alloc_async(kind, count * bytes, local_stream(call), &memory);
     else if (!(memory = malloc(count * bytes)))
         call->status = fy_fail(FERRY_ERR_NOMEM, "out of host memory for %zu bytes", count * bytes);
@@ -165,10 +168,11 @@ void fy_local_premultiply(fy_call_t *call)
 }
 
 /* UCX or a peer may go on writing for a while after a transfer has failed. Scratch that they
- * might still reach is never given back. */
+ * might still reach is never given back. A graph keeps its own. */
 void fy_local_close(fy_call_t *call)
 {
-    if (!call->scratches || (call->status != FERRY_OK && !fy_batch_quiesce(call->comm)))
+    if (!call->scratches || call->local.capture ||
+        (call->status != FERRY_OK && !fy_batch_quiesce(call->comm)))
         return;
     for (unsigned i = 0; i < call->scratches; i++) {
         ferry_status_t status = FERRY_OK;

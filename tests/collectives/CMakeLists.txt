@@ -1,6 +1,6 @@
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
-add_executable(ferry-test-collectives ../harness/main.c errors.c float8.c hosts.c model.c order.c
-  premul.c results.c trial.c)
+add_executable(ferry-test-collectives ../harness/main.c errors.c float8.c hosts.c model.c names.c
+  order.c premul.c results.c trial.c)
 target_include_directories(ferry-test-collectives PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ferry-test-collectives PRIVATE test_harness ferry m)
 if(FERRY_HAVE_CUDA)

@@ -70,11 +70,10 @@ TEST(bad_arguments_start_nothing, .ranks = {2})
 }
 
 #ifdef TEST_WITH_CUDA
-TEST(a_wrong_device_and_a_capture_are_refused, .ranks = {2}, .flags = TEST_CUDA)
+TEST(a_wrong_device_is_refused, .ranks = {2}, .flags = TEST_CUDA)
 {
     site_t site = site_of(MEMORY_DEVICE, job.stream, 4 * KIB);
     unsigned char *gpu = site.arena.data, *host = site.expected;
-    cudaGraph_t graph = NULL;
     REFUSED(ferry_broadcast(job.comm, host, 8, 0, job.stream), "different devices");
     REFUSED(ferry_all_gather(job.comm, host, gpu, 8, NO_STREAM), "same device");
     ferry_reduction_t premul = FERRY_SUM;
@@ -82,11 +81,6 @@ TEST(a_wrong_device_and_a_capture_are_refused, .ranks = {2}, .flags = TEST_CUDA)
     REFUSED(ferry_all_reduce(job.comm, gpu, gpu, 8, FERRY_INT8, premul, job.stream),
             "the scalar (on the host)");
     OK(ferry_reduction_destroy(premul));
-    CUDA(cudaStreamBeginCapture(job.stream.handle, cudaStreamCaptureModeGlobal));
-    STATUS(ferry_broadcast(job.comm, gpu, 8, 0, job.stream), FERRY_ERR_UNSUPPORTED);
-    ERROR_SAYS("captur");
-    CUDA(cudaStreamEndCapture(job.stream.handle, &graph));
-    CUDA(cudaGraphDestroy(graph));
     trial(&site, (call_t){ALL_REDUCE, 10, FERRY_FLOAT32, FERRY_SUM, 0}, 0);
 }
 #endif

@@ -1,30 +1,6 @@
 /* Collectives whose ranks lie on several hosts. Here only the hosts' names differ. */
+#include "names.h"
 #include "trial.h"
-
-#include <stdio.h>
-#include <string.h>
-#include <sys/utsname.h>
-#include <unistd.h>
-
-static char pretended[16];
-
-/* Takes the place of the C library's, for Ferry too. */
-int gethostname(char *name, size_t len)
-{
-    struct utsname real;
-    uname(&real);
-    snprintf(name, len, "%s", pretended[0] ? pretended : real.nodename);
-    return 0;
-}
-
-/* `layout` has a letter for each rank, which names its host. */
-static void join(const char *layout)
-{
-    AT_MOST(job.size, strlen(layout));
-    snprintf(pretended, sizeof pretended, "host-%c", layout[job.rank]);
-    job.comm = test_comm_create();
-    pretended[0] = '\0';
-}
 
 static const collective_t chained[] = {BROADCAST, ALL_GATHER, REDUCE, ALL_REDUCE, REDUCE_SCATTER};
 
@@ -47,7 +23,7 @@ static const char *const layouts[] = {"aabbb", "abbbb", "aaaab", "aabcc", "abbab
 
 TEST(any_layout, .ranks = {5}, .variants = layouts, .flags = TEST_NO_COMM, .seconds = 90)
 {
-    join(layouts[job.variant]);
+    join_on_hosts(layouts[job.variant]);
     site_t site = job.variant % 2 ? site_of(MEMORY_HOST, NO_STREAM, 2 * MIB)
                                   : site_of(MEMORY_DEVICE, job.stream, 2 * MIB);
     try_chained(&site, 1600 * KIB);
@@ -55,7 +31,7 @@ TEST(any_layout, .ranks = {5}, .variants = layouts, .flags = TEST_NO_COMM, .seco
 
 TEST(every_root, .ranks = {4}, .flags = TEST_NO_COMM | TEST_CPU, .seconds = 60)
 {
-    join("abbc");
+    join_on_hosts("abbc");
     site_t site = site_of(MEMORY_HOST, NO_STREAM, MIB);
     for (int root = 0; root < job.size; root++) {
         trial(&site, (call_t){BROADCAST, 70001, FERRY_UINT64, FERRY_SUM, root}, 0);
@@ -66,7 +42,7 @@ TEST(every_root, .ranks = {4}, .flags = TEST_NO_COMM | TEST_CPU, .seconds = 60)
 /* The model adds in rank order and rounds once, as ranks on one host do. */
 TEST(a_carry_changes_no_bit, .ranks = {4}, .flags = TEST_NO_COMM, .seconds = 90)
 {
-    join("abbc");
+    join_on_hosts("abbc");
     site_t site = site_of(MEMORY_DEVICE, job.stream, 128 * KIB);
     for (int i = 0; i < TYPES * REDUCTIONS; i++) {
         call_t call = {ALL_REDUCE, .type = i / REDUCTIONS, .reduction = i % REDUCTIONS};
@@ -78,14 +54,14 @@ TEST(a_carry_changes_no_bit, .ranks = {4}, .flags = TEST_NO_COMM, .seconds = 90)
 
 TEST(many_hosts, .ranks = {10}, .flags = TEST_NO_COMM | TEST_CPU | TEST_UNSANITIZED, .seconds = 90)
 {
-    join("abcdefghij");
+    join_on_hosts("abcdefghij");
     site_t site = site_of(MEMORY_HOST, NO_STREAM, MIB);
     try_chained(&site, 520 * KIB);
 }
 
 TEST(a_part_has_hosts_of_its_own, .ranks = {5}, .flags = TEST_NO_COMM | TEST_CPU, .seconds = 60)
 {
-    join("ababa");
+    join_on_hosts("ababa");
     site_t part = site_of(MEMORY_HOST, NO_STREAM, MIB);
     OK(ferry_comm_split(job.comm, 0, job.rank % 2, &part.comm));
     trial(&part, (call_t){ALL_REDUCE, 100000, FERRY_FLOAT64, FERRY_AVERAGE, 0}, 0);
@@ -97,7 +73,7 @@ static const char *const mishaps[] = {"disagrees", "aborts", NULL};
 TEST(one_rank_fails_the_whole_chain, .ranks = {4}, .variants = mishaps,
      .flags = TEST_NO_COMM | TEST_CPU)
 {
-    join("aabb");
+    join_on_hosts("aabb");
     site_t site = site_of(MEMORY_DEVICE, job.stream, 2 * MIB);
     size_t count = job.rank == 3 ? 300000 : 400000;
     if (job.rank == 3 && job.variant)

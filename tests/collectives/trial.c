@@ -123,7 +123,7 @@ void trial(site_t *site, call_t call, unsigned flags)
 
     site_load(site, bytes);
     unsigned char *arena = site->arena.data;
-    OK(call_run(call, site->comm, sent && block ? arena + send : NULL,
-                received && block ? arena + recv : NULL, site->stream));
+    OK((site->run ? site->run : call_run)(call, site->comm, sent && block ? arena + send : NULL,
+                                          received && block ? arena + recv : NULL, site->stream));
     site_compare(site, bytes);
 }

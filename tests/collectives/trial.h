@@ -14,6 +14,7 @@ typedef struct {
     buffer_t arena;
     unsigned char *image, *expected; /* of the arena, before and after */
     uint64_t seed;
+    __typeof__(call_run) *run; /* if set, it takes the place of call_run */
 } site_t;
 
 /* For a case with `sites` as its variants. Each buffer of a trial may take `bytes`. */

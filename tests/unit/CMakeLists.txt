@@ -26,6 +26,14 @@ graph_suite(ipc FERRY_ROUTE=ipc)
 graph_suite(bounce FERRY_IPC=stand-in FERRY_CPU_QUEUE=16 CUDA_DEVICE_MAX_CONNECTIONS=1)
 graph_suite(staged FERRY_ROUTE=staged UCX_TLS=tcp)
 
+inside_test(ferry-test-captures captures.c recorder.c ../collectives/names.c ../collectives/model.c
+  ../collectives/trial.c WRAP fy_stream_resolve fy_capture_follow)
+target_link_libraries(ferry-test-captures PRIVATE m)
+suite(cpu.captures PROGRAM ferry-test-captures LABELS sanitize CASES captures)
+suite(cpu.captures_poll PROGRAM ferry-test-captures ENV FERRY_WAIT=poll FERRY_CPU_QUEUE=16
+  CASES captures)
+suite(gpu.captures PROGRAM ferry-test-captures CASES captures)
+
 inside_test(ferry-test-pools pools.c WRAP fy_memory_alloc fy_memory_alloc_for fy_memory_free)
 suite(cpu.pools PROGRAM ferry-test-pools CASES pools)
 suite(gpu.pools PROGRAM ferry-test-pools CASES pools)

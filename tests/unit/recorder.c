@@ -20,11 +20,13 @@ typedef struct {
         SIGNAL,
         RUN,
         RUN_MAILBOX,
-        EXCHANGE
+        EXCHANGE,
+        REDUCE
     } kind;
     fy_flag_value_t set, await;
     fy_launch_t launch;
     fy_exchange_t exchange;
+    fy_reduce_desc_t reduction;
     unsigned count;
     fy_copy_desc_t descs[FY_MAILBOX_DESCS];
 } step_t;
@@ -91,6 +93,13 @@ static ferry_status_t record_exchange(fy_device_t *device, void *stream,
                : real.exchange(device, stream, exchange);
 }
 
+static ferry_status_t record_reduce(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc)
+{
+    return keep(stream, &(step_t){.kind = REDUCE, .reduction = *desc})
+               ? FERRY_OK
+               : real.reduce(device, stream, desc);
+}
+
 __attribute__((constructor)) static void intercept_the_cpu_device(void)
 {
     fy_device_t *cpu = fy_device_cpu();
@@ -100,6 +109,7 @@ __attribute__((constructor)) static void intercept_the_cpu_device(void)
     recording_ops.copy = record_copy;
     recording_ops.run_mailbox = record_run_mailbox;
     recording_ops.exchange = record_exchange;
+    recording_ops.reduce = record_reduce;
     cpu->ops = &recording_ops;
 }
 
@@ -161,6 +171,8 @@ void replay(recording_t *recording)
             OK(real.run(cpu, stream, step->descs, step->count, (fy_grid_hint_t){0}, step->set));
         else if (step->kind == EXCHANGE)
             OK(real.exchange(cpu, stream, &step->exchange));
+        else if (step->kind == REDUCE)
+            OK(real.reduce(cpu, stream, &step->reduction));
         else
             OK(real.run_mailbox(cpu, stream, &step->launch, (fy_grid_hint_t){0}));
     }

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import cast
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -14,6 +15,8 @@ RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 NEXT, PREVIOUS = (RANK + 1) % SIZE, (RANK - 1) % SIZE
 TIMEOUT = timedelta(seconds=float(os.environ["FERRY_TIMEOUT"]))
 LARGE = (1 << 20) + 3  # elements
+
+needs_gpu = pytest.mark.skipif(not CUDA, reason="this job runs on the CPU")
 
 
 def pattern(count: int, sender: int, dtype: torch.dtype = torch.float32) -> Tensor:

@@ -10,6 +10,7 @@ from support import (
     RANK,
     SIZE,
     TIMEOUT,
+    needs_gpu,
     new_group,
     pattern,
     poison,
@@ -245,3 +246,19 @@ def test_a_ferry_group_beside_a_gloo_world(store: dist.Store) -> None:
     if RANK != 1:
         dist.all_reduce(tensor, OPS.AVG, pair)
     same(tensor, pattern(4, 1))
+
+
+@needs_gpu
+def test_each_replay_of_a_cuda_graph_is_a_new_collective() -> None:
+    mine, total = torch.full((LARGE,), RANK, device=DEVICE), torch.zeros(SIZE * 4, device=DEVICE)
+    graph = torch.cuda.CUDAGraph()
+    dist.all_reduce(mine.clone())
+    with torch.cuda.graph(graph):
+        summed = mine.clone()
+        dist.all_reduce(summed)
+        dist.all_gather_into_tensor(total, summed[:4].float(), async_op=True).wait()
+    for step in range(1, 4):
+        mine += 1
+        graph.replay()
+        dist.all_reduce(total, OPS.MAX)
+        same(total, torch.full((SIZE * 4,), float(sum(RANKS) + SIZE * step), device=DEVICE))

@@ -14,6 +14,7 @@ from support import (
     PREVIOUS,
     RANK,
     SIZE,
+    needs_gpu,
     new_group,
     pattern,
     poison,
@@ -22,8 +23,6 @@ from support import (
 )
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
-
-needs_gpu = pytest.mark.skipif(not CUDA, reason="this job runs on the CPU")
 
 
 def isend(tensor: Tensor, tag: int = 0, group: dist.ProcessGroup | None = None) -> dist.Work:

@@ -2,6 +2,7 @@
 
 #include "comm/engine/close.h"
 #include "comm/engine/enqueue.h"
+#include "comm/engine/graph.h"
 #include "comm/engine/post.h"
 #include "comm/engine/progress.h"
 #include "comm/memory/device_ctx.h"
@@ -76,6 +77,23 @@ ferry_status_t fy_batch_stream(ferry_comm_t *comm, fy_device_t *device, void **s
     if (status == FERRY_OK)
         *stream = ctx->stream;
     return status;
+}
+
+ferry_status_t fy_batch_check_capture(ferry_comm_t *comm, const fy_stream_t *on)
+{
+    fy_graph_t *graph;
+    fy_device_ctx_t *ctx;
+    ferry_status_t status = fy_device_ctx_get_unlocked(comm->requests->buffers, on->device, &ctx);
+    return status == FERRY_OK ? fy_graph_get_unlocked(comm, on, &graph) : status;
+}
+
+ferry_status_t fy_batch_captured_scratch(ferry_comm_t *comm, const fy_stream_t *on, unsigned number,
+                                         size_t bytes, void **memory)
+{
+    fy_graph_t *graph;
+    ferry_status_t status = fy_graph_get_unlocked(comm, on, &graph);
+    return status == FERRY_OK ? fy_graph_scratch_unlocked(graph, on, number, bytes, memory)
+                              : status;
 }
 
 void fy_batch_fail(ferry_comm_t *comm, ferry_status_t status)

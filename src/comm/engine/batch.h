@@ -17,6 +17,12 @@ ferry_status_t fy_batch_run(ferry_comm_t *comm, fy_plan_t *plans, ferry_request_
 /* Loads the device's kernels, and gives the engine's own stream on it. */
 ferry_status_t fy_batch_stream(ferry_comm_t *comm, fy_device_t *device, void **stream);
 
+/* For a stream that is being captured. The first starts nothing, and tells whether batches can be.
+ * The second is fy_graph_scratch_unlocked. */
+ferry_status_t fy_batch_check_capture(ferry_comm_t *comm, const fy_stream_t *on);
+ferry_status_t fy_batch_captured_scratch(ferry_comm_t *comm, const fy_stream_t *on, unsigned number,
+                                         size_t bytes, void **memory);
+
 /* Fails the communicator, with the thread's last error, which the program counts as having seen. */
 void fy_batch_fail(ferry_comm_t *comm, ferry_status_t status);
 

@@ -30,6 +30,11 @@ static void release_unlocked(void *argument)
         slot->issued += SLOT_VALUES;
         fy_slot_give(slot);
     }
+    for (fy_graph_scratch_t *scratch; (scratch = graph->scratches);) {
+        graph->scratches = scratch->next;
+        fy_pool_give(scratch->block);
+        free(scratch);
+    }
     free(graph->blocks);
     free(graph->streams);
     free(graph->nodes);
@@ -61,7 +66,8 @@ ferry_status_t fy_graph_get_unlocked(ferry_comm_t *comm, const fy_stream_t *on, 
     fy_graph_t *made = malloc(sizeof *made);
     if (!made)
         return fy_fail_memory("a graph");
-    *made = (fy_graph_t){.comm = comm, .id = on->capture, .owners = 2, .paced = fy_comm_polls(comm, on->device)};
+    *made = (fy_graph_t){
+        .comm = comm, .id = on->capture, .owners = 2, .paced = fy_comm_polls(comm, on->device)};
     fy_list_init(&made->capture.ops);
     fy_list_init(&made->capture.detached);
     ferry_status_t status = fy_capture_follow(on, release_unlocked, made);
@@ -160,6 +166,34 @@ void fy_graph_add_op(fy_graph_t *graph, fy_op_t *op)
         if (buffer->blocks[i])
             fy_pool_retain(graph->blocks[graph->block_count++] = buffer->blocks[i]);
     }
+}
+
+ferry_status_t fy_graph_scratch_unlocked(fy_graph_t *graph, const fy_stream_t *on, unsigned number,
+                                         size_t bytes, void **memory)
+{
+    fy_core_t *core = graph->comm->core;
+    fy_lock(core);
+    fy_graph_scratch_t *scratch = graph->scratches;
+    while (scratch && (scratch->stream != on->handle || scratch->number != number ||
+                       scratch->block->bytes < bytes))
+        scratch = scratch->next;
+    fy_unlock(core);
+    if (!scratch) {
+        fy_block_t *block;
+        ferry_status_t status = fy_pool_take(&on->device->bounce, bytes, &block);
+        if (status != FERRY_OK)
+            return status;
+        if (!(scratch = malloc(sizeof *scratch))) {
+            fy_pool_give(block);
+            return fy_fail_memory("a graph");
+        }
+        fy_lock(core);
+        *scratch = (fy_graph_scratch_t){graph->scratches, on->handle, number, block};
+        graph->scratches = scratch;
+        fy_unlock(core);
+    }
+    *memory = scratch->block->data;
+    return FERRY_OK;
 }
 
 static fy_graph_stream_t *find_stream(const fy_graph_t *graph, const void *stream)

@@ -30,6 +30,11 @@ fy_wait_params_t fy_graph_add_wait(fy_graph_t *graph, fy_wait_t *wait);
  * due; see replay.h. */
 ferry_status_t fy_graph_gate_unlocked(fy_graph_t *graph, const fy_stream_t *on);
 
+/* Device memory that lasts as long as the graph. Work that follows other work on a stream gets the
+ * same for the same `number`, if that is large enough. */
+ferry_status_t fy_graph_scratch_unlocked(fy_graph_t *graph, const fy_stream_t *on, unsigned number,
+                                         size_t bytes, void **memory);
+
 /* Frees the records of graphs that have been destroyed. */
 void fy_graphs_review(fy_engine_t *engine);
 

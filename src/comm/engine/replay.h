@@ -28,6 +28,13 @@ typedef struct {
     bool waits;
 } fy_graph_stream_t;
 
+typedef struct fy_graph_scratch {
+    struct fy_graph_scratch *next;
+    const void *stream;
+    unsigned number;
+    fy_block_t *block;
+} fy_graph_scratch_t;
+
 struct fy_graph {
     fy_capture_t capture;
     fy_list_t node;
@@ -41,6 +48,7 @@ struct fy_graph {
     fy_node_t *nodes;
     fy_graph_stream_t *streams;
     fy_block_t **blocks; /* that the CUDA graph's kernels use, also once the engine has let go */
+    fy_graph_scratch_t *scratches; /* likewise */
 
     size_t unpassed; /* nodes of the current replay, and one more while it is being posted */
     struct {

@@ -74,16 +74,11 @@ void fy_message_answer(const fy_message_t *message, fy_frame_type_t type, ferry_
     fy_link_send(message->link, &frame, NULL, 0, 0);
 }
 
-static uint64_t key_of(int64_t tag)
-{
-    return (uint64_t)FY_MAX(tag, FY_TAG_SIGNATURES);
-}
-
 /* ---- Unexpected messages ---- */
 
 void fy_unexpected_add(ferry_comm_t *comm, fy_message_t *message)
 {
-    uint64_t tag = key_of(message->tag);
+    uint64_t tag = fy_tag_key(message->tag);
     fy_table_add(&comm->unexpected, &message->by_peer, (uint64_t)message->peer, tag);
     fy_table_add(&comm->unexpected, &message->by_any, (uint64_t)FERRY_ANY_PEER, tag);
     fy_list_append(&comm->arrivals[message->tag < 0], &message->node);
@@ -114,7 +109,7 @@ fy_message_t *fy_unexpected_find(const ferry_comm_t *comm, int peer, int64_t tag
         return NULL;
     if (tag == FERRY_ANY_TAG)
         return earliest_of(comm, peer);
-    fy_entry_t *entry = fy_table_find(&comm->unexpected, (uint64_t)peer, key_of(tag));
+    fy_entry_t *entry = fy_table_find(&comm->unexpected, (uint64_t)peer, fy_tag_key(tag));
     if (!entry)
         return NULL;
     return peer == FERRY_ANY_PEER ? FY_OWNER(entry, fy_message_t, by_any)
@@ -148,7 +143,7 @@ void fy_unexpected_purge(ferry_comm_t *comm, int peer, bool all)
 void fy_posted_add(fy_op_t *op)
 {
     ferry_comm_t *comm = op->comm;
-    fy_table_add(&comm->posted, &op->match.posted, (uint64_t)op->peer, key_of(op->tag));
+    fy_table_add(&comm->posted, &op->match.posted, (uint64_t)op->peer, fy_tag_key(op->tag));
     comm->any_tags += op->tag == FERRY_ANY_TAG;
     if (op->peer == FERRY_ANY_PEER)
         fy_comm_count_wildcard(comm, 1);
@@ -167,7 +162,7 @@ void fy_posted_remove(fy_op_t *op)
 
 static void consider(const ferry_comm_t *comm, int peer, int64_t tag, fy_op_t **earliest)
 {
-    fy_entry_t *entry = fy_table_find(&comm->posted, (uint64_t)peer, key_of(tag));
+    fy_entry_t *entry = fy_table_find(&comm->posted, (uint64_t)peer, fy_tag_key(tag));
     fy_op_t *op = entry ? FY_OWNER(entry, fy_op_t, match.posted) : NULL;
     if (op && (!*earliest || op->match.order < (*earliest)->match.order))
         *earliest = op;

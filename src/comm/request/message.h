@@ -29,6 +29,12 @@ static inline size_t fy_eager_cost(size_t bytes)
     return bytes + sizeof(fy_message_t) + 2 * sizeof(fy_list_t) * 8;
 }
 
+/* Tags match if their keys are equal. All signatures have one, so that a difference shows. */
+static inline uint64_t fy_tag_key(int64_t tag)
+{
+    return (uint64_t)FY_MAX(tag, FY_TAG_SIGNATURES);
+}
+
 void fy_credit_return(fy_link_t *link, size_t bytes);
 
 /* From an eager frame or an envelope. NULL, having failed the link, without memory. */

@@ -2,6 +2,7 @@
 
 #include "comm/request/claim.h"
 #include "comm/request/match.h"
+#include "comm/request/message.h"
 #include "comm/request/op_state.h"
 #include "comm/request/route.h"
 
@@ -40,16 +41,16 @@ static void contest(fy_op_t *op)
 {
     fy_table_add(&op->comm->contested, &op->graph.contested,
                  key_of(is_wildcard(op) ? FERRY_ANY_PEER : op->peer, op->plan.sends),
-                 (uint64_t)(is_wildcard(op) ? FERRY_ANY_TAG : op->tag));
+                 fy_tag_key(is_wildcard(op) ? FERRY_ANY_TAG : op->tag));
 }
 
 static bool is_contested(const fy_op_t *op)
 {
     const fy_table_t *contested = &op->comm->contested;
     return is_wildcard(op) ||
-           fy_table_find(contested, key_of(op->peer, op->plan.sends), (uint64_t)op->tag) ||
+           fy_table_find(contested, key_of(op->peer, op->plan.sends), fy_tag_key(op->tag)) ||
            (!op->plan.sends &&
-            fy_table_find(contested, key_of(FERRY_ANY_PEER, false), (uint64_t)FERRY_ANY_TAG));
+            fy_table_find(contested, key_of(FERRY_ANY_PEER, false), fy_tag_key(FERRY_ANY_TAG)));
 }
 
 void fy_op_start_or_defer(fy_op_t *op)

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import _core
-from .._errors import AbortedError, PendingError, UnsupportedError
+from .._errors import AbortedError, PendingError
 from . import _futures
 from ._tensors import Staging, copy_all
 
@@ -206,8 +206,6 @@ class Runner:
     def _enqueue(self, staging: Staging, step: Step, outputs: list[Tensor]) -> dist.Work:
         """The group's own stream lets a collective overlap with the caller's later kernels."""
         device = staging.tensors[0].device
-        if torch.cuda.is_current_stream_capturing():
-            raise UnsupportedError("a collective cannot be captured into a CUDA graph")
         stream = self._streams.get(device)
         if stream is None:
             stream = self._streams[device] = torch.cuda.Stream(device, priority=-1)
@@ -219,8 +217,9 @@ class Runner:
             step(stream.cuda_stream)
             copy_all(staging.after)
             work = CudaCollective(self._core, stream, outputs)
-        self._last_event = work.event
-        self._hold_foreign(work.event, staging.tensors)
+        if not torch.cuda.is_current_stream_capturing():  # a captured event cannot be queried
+            self._last_event = work.event
+            self._hold_foreign(work.event, staging.tensors)
         return work
 
     def _hold_foreign(self, event: torch.cuda.Event, tensors: list[Tensor]) -> None:
