@@ -7,7 +7,6 @@ import pytest
 import torch
 import torch.distributed as dist
 from support import (
-    CUDA,
     DEVICE,
     LARGE,
     NEXT,
