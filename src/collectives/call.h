@@ -51,7 +51,9 @@ typedef struct {
     fy_device_t *device; /* of the buffers; NULL for host memory */
     char *scratch[2];    /* the multiplied input, and the algorithm's */
     unsigned scratches;
-    fy_plan_t *plans; /* the transfers of the next step */
+    int64_t tag;         /* of every message: the signature */
+    int64_t vouches_for; /* if the next step is one of the check: for how many ranks each does */
+    fy_plan_t *plans;    /* the transfers of the next step */
     ferry_request_t *requests;
     size_t planned, capacity;
 } fy_call_t;
@@ -70,8 +72,8 @@ void fy_step_recv(fy_call_t *call, void *to, size_t bytes, int peer);
 /* Posts the transfers that have been planned, then has the stream or the thread wait for all. */
 void fy_step_run(fy_call_t *call);
 
-/* A barrier that fails on every rank unless all of them make the same call. Its last step is only
- * planned, so that the first of the algorithm can share it. */
+/* A barrier that fails on every rank unless all of them make the same call. Its last step is
+ * left to the next fy_step_run, which must be the same step of the algorithm on every rank. */
 void fy_signature_check(fy_call_t *call);
 
 /* ---- local.c ---- */

@@ -17,29 +17,44 @@ static bool grow(fy_call_t *call)
     return plans && requests;
 }
 
-static void plan(fy_call_t *call, bool sends, const void *buffer, size_t bytes, int peer,
-                 int64_t tag)
+static void plan(fy_call_t *call, bool sends, const void *buffer, size_t bytes, int peer)
 {
     if (call->status == FERRY_OK && (call->planned < call->capacity || grow(call)))
-        fy_plan_init(&call->plans[call->planned++], sends, buffer, bytes, peer, tag, true);
+        fy_plan_init(&call->plans[call->planned++], sends, buffer, bytes, peer, call->tag, true);
 }
 
 void fy_step_send(fy_call_t *call, const void *from, size_t bytes, int peer)
 {
-    plan(call, true, from, bytes, peer, FY_TAG_COLLECTIVE);
+    plan(call, true, from, bytes, peer);
 }
 
 void fy_step_recv(fy_call_t *call, void *to, size_t bytes, int peer)
 {
-    plan(call, false, to, bytes, peer, FY_TAG_COLLECTIVE);
+    plan(call, false, to, bytes, peer);
+}
+
+/* Any message bears the signature, so an empty one is needed only where the step has no other. */
+static void plan_signature(fy_call_t *call, bool sends, int peer)
+{
+    for (size_t i = 0; i < call->planned; i++) {
+        if (call->plans[i].sends == sends && call->plans[i].peer == peer)
+            return;
+    }
+    plan(call, sends, NULL, 0, peer);
 }
 
 void fy_step_run(fy_call_t *call)
 {
+    int64_t reach = call->vouches_for;
+    for (int64_t far = reach; far < FY_MIN(reach * FY_RADIX, call->size); far += reach) {
+        plan_signature(call, true, fy_rank_after(call, -far));
+        plan_signature(call, false, fy_rank_after(call, far));
+    }
     if (call->status == FERRY_OK && call->planned)
         call->status =
             fy_batch_run(call->comm, call->plans, call->requests, call->planned, call->stream);
     call->planned = 0;
+    call->vouches_for = 0;
 }
 
 /* ---- The signature check ---- */
@@ -56,16 +71,13 @@ static int64_t signature_of(const fy_call_t *call)
     return FY_TAG_SIGNATURES - fy_signature_encode(signature, call->size);
 }
 
-/* Each step vouches for FY_RADIX times as many ranks as the last. The messages are empty: the
- * receive fails if the tag differs, with no help from this thread. */
+/* Each step vouches for FY_RADIX times as many ranks as the last. A receive fails if the tag
+ * differs, with no help from this thread. */
 void fy_signature_check(fy_call_t *call)
 {
-    int64_t tag = signature_of(call);
+    call->tag = signature_of(call);
     for (int64_t reach = 1; reach < call->size; reach *= FY_RADIX) {
         fy_step_run(call);
-        for (int64_t far = reach; far < FY_MIN(reach * FY_RADIX, call->size); far += reach) {
-            plan(call, true, NULL, 0, fy_rank_after(call, -far), tag);
-            plan(call, false, NULL, 0, fy_rank_after(call, far), tag);
-        }
+        call->vouches_for = reach;
     }
 }

@@ -295,7 +295,7 @@ ferry_status_t fy_post_unlocked(ferry_comm_t *comm, fy_plan_t *plans, size_t cou
     comm->callers++;
     status = run_unlocked(&post, single ? &only : requests, got);
     comm->callers--;
-    if (form == FY_POST_BATCH && (post.waits & FY_FUSED))
+    if (requests && (post.waits & FY_FUSED))
         memset(requests, 0, count * sizeof *requests);
     fy_log_flush();
     return status;

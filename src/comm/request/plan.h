@@ -7,10 +7,9 @@
 /* Ferry's own traffic has tags below FERRY_ANY_TAG, which no wildcard sees. */
 enum {
     FY_TAG_SPLIT = FERRY_ANY_TAG - 1,
-    FY_TAG_COLLECTIVE = FERRY_ANY_TAG - 2,
     /* Tags from here down are signatures. They all match each other, in order, and a receive whose
      * message has another signature fails as if the size were wrong. */
-    FY_TAG_SIGNATURES = FERRY_ANY_TAG - 3
+    FY_TAG_SIGNATURES = FERRY_ANY_TAG - 2
 };
 
 typedef struct fy_route fy_route_t;

@@ -36,22 +36,6 @@ static bool is_disagreement(const fy_op_t *op)
            op->tag != op->plan.tag && op->comm && !op->why;
 }
 
-/* A collective's data travels behind its signature, but a receive of the wrong size may end before
- * that of the signature, which says more. */
-static const fy_op_t *disagreement_behind(const fy_op_t *op)
-{
-    if (is_disagreement(op))
-        return op;
-    if (op->status != FERRY_ERR_SIZE || op->tag != FY_TAG_COLLECTIVE || !op->comm)
-        return NULL;
-    FY_EACH (node, &op->comm->ops) {
-        const fy_op_t *other = FY_OWNER(node, fy_op_t, node);
-        if (other->peer == op->peer && is_disagreement(other))
-            return other;
-    }
-    return NULL;
-}
-
 static void add_disagreement(fy_text_t *text, const fy_op_t *op)
 {
     fy_text_add(text, "the ranks disagree: rank %d has called ", op->comm->rank);
@@ -62,9 +46,8 @@ static void add_disagreement(fy_text_t *text, const fy_op_t *op)
 
 void fy_report_failure(const fy_op_t *op, fy_text_t *text)
 {
-    const fy_op_t *disagreement = disagreement_behind(op);
-    if (disagreement) {
-        add_disagreement(text, disagreement);
+    if (is_disagreement(op)) {
+        add_disagreement(text, op);
         return;
     }
     add_transfer(text, op->plan.sends, op->peer, op->tag, op->plan.buffer.bytes);

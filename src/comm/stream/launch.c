@@ -56,8 +56,8 @@ static fy_wait_t *new_launch(fy_op_t *op)
         fy_link_fail(op->link, FERRY_ERR_NOMEM, "out of host memory for a copy");
         return NULL;
     }
-    wait->work =
-        (fy_work_t){.run_may_unlock = fy_private_launch_may_unlock, .waiter = op->offload.work.waiter};
+    wait->work = (fy_work_t){.run_may_unlock = fy_private_launch_may_unlock,
+                             .waiter = op->offload.work.waiter};
     fy_work_add(core, FY_WORK_DEVICE, &wait->work);
     return wait;
 }

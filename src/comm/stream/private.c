@@ -8,7 +8,7 @@
 #include "device/reclaim.h"
 
 #define ENGINE_FROM ((size_t)1 << 20)
-#define LOCAL_ENGINE_FROM ((size_t)32 << 20) /* a kernel is faster within the cache */
+#define LOCAL_ENGINE_FROM ((size_t)32 << 20)   /* a kernel is faster within the cache */
 #define URGENT_ENGINE_FROM ((size_t)128 << 20) /* it gains more than the flag costs */
 
 typedef ferry_status_t (*enqueue_fn)(const fy_wait_params_t *params);
