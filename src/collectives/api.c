@@ -90,6 +90,7 @@ static void perform(fy_call_t *call)
     fy_local_premultiply(call);
     fy_signature_check(call);
     fy_algorithm_run(call);
+    fy_local_seal(call);
     if (call->status != FERRY_OK)
         spread_failure(call);
     fy_local_close(call);

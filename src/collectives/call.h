@@ -51,6 +51,7 @@ typedef struct {
     fy_device_t *device; /* of the buffers; NULL for host memory */
     char *scratch[2];    /* the multiplied input, and the algorithm's */
     unsigned scratches;
+    fy_alarm_t alarm;    /* until a kernel has been told to put NaNs in `recv` after a failure */
     int64_t tag;         /* of every message: the signature */
     int64_t vouches_for; /* if the next step is one of the check: for how many ranks each does */
     fy_plan_t *plans;    /* the transfers of the next step */
@@ -97,6 +98,9 @@ void fy_local_reduce(fy_call_t *call, fy_reduce_desc_t desc, size_t bytes);
 
 /* Replaces `send` by its product with the factor, if there is one. */
 void fy_local_premultiply(fy_call_t *call);
+
+/* After the last step: keeps what a failure on the stream leaves from passing for a result. */
+void fy_local_seal(fy_call_t *call);
 
 /* Gives the scratch back, also after a failure. */
 void fy_local_close(fy_call_t *call);

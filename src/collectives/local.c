@@ -1,9 +1,14 @@
 /* What a collective does between its steps: copies and reductions, and the memory for them. */
 #include "collectives/call.h"
+#include "device/reduce_math.h"
 #include "runtime/backends.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+enum {
+    LARGEST_WITH_ALARM = 256 << 10 /* a larger reduction has too many blocks for each to read it */
+};
 
 static fy_device_t *gpu_or_null(fy_device_t *device)
 {
@@ -67,6 +72,8 @@ void fy_local_open(fy_call_t *call)
     if (!device)
         return;
     call->status = fy_batch_stream(call->comm, device, &own);
+    if (call->status == FERRY_OK && call->local.device && fy_type_is_floating(call->type))
+        call->status = fy_batch_alarm(call->comm, device, &call->alarm);
     if (call->status == FERRY_OK && !call->local.device)
         call->local = (fy_stream_t){.device = device, .handle = own};
 }
@@ -139,9 +146,20 @@ void fy_local_reduce(fy_call_t *call, fy_reduce_desc_t desc, size_t bytes)
     desc.count = bytes / ferry_type_size(call->type);
     desc.type = call->type;
     desc.reduction = call->reduction;
+    bool is_whole = desc.to == call->recv.data && bytes == call->recv.bytes;
+    if (is_whole && (bytes <= LARGEST_WITH_ALARM || !desc.ranks)) {
+        desc.alarm = call->alarm;
+        call->alarm.word = NULL;
+    }
     if (call->status == FERRY_OK)
         call->status = fy_reduce(&call->local, &desc);
     settle(call);
+}
+
+void fy_local_seal(fy_call_t *call)
+{
+    if (call->alarm.word)
+        fy_local_reduce(call, (fy_reduce_desc_t){.to = call->recv.data}, call->recv.bytes);
 }
 
 /* The product goes to `recv` if it fits, and the collective then runs in place. */

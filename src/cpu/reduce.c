@@ -63,7 +63,12 @@ static void (*const loops[])(const fy_reduce_desc_t *desc, size_t start,
 
 void fy_cpu_reduce_now(const fy_reduce_desc_t *desc)
 {
-    for (size_t start = 0; start < desc->count; start += TILE)
+    const fy_alarm_t *alarm = &desc->alarm;
+    if (alarm->word && __atomic_load_n(alarm->word, __ATOMIC_ACQUIRE) == alarm->value) {
+        memset(desc->to, 0xff, desc->count * fy_type_size(desc->type));
+        return;
+    }
+    for (size_t start = 0; desc->ranks && start < desc->count; start += TILE)
         loops[desc->type](desc, start, FY_MIN(desc->count - start, (size_t)TILE));
 }
 

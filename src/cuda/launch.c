@@ -20,7 +20,8 @@ enum {
     SMALL_THREADS = 128,
     WORD_BYTES = 16,
     THREAD_BYTES = 2 * WORD_BYTES,
-    REDUCE_BLOCKS_PER_MULTIPROCESSOR = 32
+    REDUCE_BLOCKS_PER_MULTIPROCESSOR = 32,
+    ALARM_BLOCKS = 32 /* of a launch that has nothing to do unless the alarm is raised */
 };
 
 #define EMBED(name)                                                                                \
@@ -193,7 +194,9 @@ ferry_status_t fy_gpu_exchange(fy_device_t *device, void *stream, const fy_excha
 ferry_status_t fy_gpu_reduce(fy_device_t *device, void *stream, const fy_reduce_desc_t *desc)
 {
     size_t wanted = desc->count * fy_type_size(desc->type) / (LARGE_THREADS * WORD_BYTES) + 1;
-    size_t most = (size_t)fy_gpu_of(device)->multiprocessors * REDUCE_BLOCKS_PER_MULTIPROCESSOR;
+    size_t most =
+        desc->ranks ? (size_t)fy_gpu_of(device)->multiprocessors * REDUCE_BLOCKS_PER_MULTIPROCESSOR
+                    : ALARM_BLOCKS;
     grid_t grid = {.columns = (unsigned)FY_MIN(wanted, most), .rows = 1, .threads = LARGE_THREADS};
     return launch_kernel(device, stream, FY_KERNEL_REDUCE, grid, (void *[]){(void *)desc});
 }

@@ -122,6 +122,21 @@ template <class M> __device__ void reduce_all(const fy_reduce_desc_t &desc)
     reduce_packs<M, 1>(desc, packs * N, desc.count);
 }
 
+/* The word is across the bus, so one thread of the block reads it. */
+__device__ bool is_raised(const fy_alarm_t &alarm)
+{
+    return __syncthreads_or(threadIdx.x == 0 &&
+                            *static_cast<const volatile uint64_t *>(alarm.word) == alarm.value);
+}
+
+__device__ void fill_with_nan(const fy_reduce_desc_t &desc)
+{
+    size_t bytes = desc.count * fy_type_size(desc.type);
+    size_t threads = size_t{gridDim.x} * blockDim.x;
+    for (size_t at = size_t{blockIdx.x} * blockDim.x + threadIdx.x; at < bytes; at += threads)
+        reinterpret_cast<unsigned char *>(desc.to)[at] = 0xff;
+}
+
 } // namespace
 
 #define REDUCE_CASE(name, ...)                                                                     \
@@ -130,6 +145,10 @@ template <class M> __device__ void reduce_all(const fy_reduce_desc_t &desc)
 
 extern "C" __global__ void ferry_reduce_ranks(const fy_reduce_desc_t desc)
 {
+    if (desc.alarm.word && is_raised(desc.alarm))
+        return fill_with_nan(desc);
+    if (!desc.ranks)
+        return;
     switch (desc.type) {
         FY_TYPES(REDUCE_CASE)
     }

@@ -25,6 +25,12 @@ typedef struct {
     bool goes_on; /* `to` gets a carry and not a result */
 } fy_carry_t;
 
+/* A word of pinned memory that holds `value` once a communicator has failed. */
+typedef struct {
+    const uint64_t *word;
+    uint64_t value;
+} fy_alarm_t;
+
 /* Combines an array from each rank, in rank order. */
 typedef struct {
     char *to; /* may be `own` */
@@ -35,6 +41,7 @@ typedef struct {
     ferry_type_t type;
     ferry_reduction_t reduction;
     fy_factor_t factor; /* for the result, before it is rounded; not within `to` */
+    fy_alarm_t alarm;   /* if raised, `to` gets all ones, a NaN. With no ranks, that is all. */
     fy_carry_t carry;   /* not together with a factor */
 } fy_reduce_desc_t;
 

@@ -198,17 +198,25 @@ FY_MATH size_t fy_type_size(ferry_type_t type)
     return 0;
 }
 
-#define FY_INTEGER_ROUNDS false
-#define FY_FLOATING_ROUNDS true
-#define FY_CARRY_CASE(name, element, wide, wrapping, widen, narrow, family)                        \
+#define FY_INTEGER_IS_FLOATING false
+#define FY_FLOATING_IS_FLOATING true
+#define FY_FLOATING_BIT(name, element, wide, wrapping, widen, narrow, family)                      \
+    | (unsigned)FY_##family##_IS_FLOATING << FERRY_##name
+
+FY_MATH bool fy_type_is_floating(ferry_type_t type)
+{
+    return (0 FY_TYPES(FY_FLOATING_BIT)) >> type & 1;
+}
+
+#define FY_CARRY_CASE(name, element, wide, ...)                                                    \
     case FERRY_##name:                                                                             \
-        return divides || (computes && FY_##family##_ROUNDS) ? sizeof(wide) : sizeof(element);
+        return widens ? sizeof(wide) : sizeof(element);
 
 /* A carry has the accumulator's type only where the element's would lose something. */
 FY_MATH size_t fy_carry_size(ferry_type_t type, ferry_reduction_t reduction)
 {
-    bool divides = reduction == FERRY_AVERAGE;
     bool computes = reduction == FERRY_SUM || reduction == FERRY_PRODUCT;
+    bool widens = reduction == FERRY_AVERAGE || (computes && fy_type_is_floating(type));
     switch (type) {
         FY_TYPES(FY_CARRY_CASE) /* NOLINT(bugprone-branch-clone): types share sizes */
     }

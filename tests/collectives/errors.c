@@ -2,6 +2,7 @@
 #include "trial.h"
 
 #include <signal.h>
+#include <string.h>
 
 #ifdef TEST_WITH_CUDA
 #include "gpu.h"
@@ -223,6 +224,43 @@ TEST(the_error_names_both_calls, .ranks = {2}, .variants = waiters, .seconds = 4
             ERROR_SAYS("rank %d has called ferry_%s, but rank %d has called ferry_%s", job.rank,
                        sides[i + job.rank].text, job.next, sides[i + job.next].text);
         expect_disagreement(&site, status);
+    }
+}
+
+/* The stream is held, so that every call returns before anything has failed. */
+TEST(a_reduction_that_fails_on_a_stream_gives_nans, .ranks = {3},
+     .flags = TEST_OWN_QUEUES | TEST_ASYNC, .seconds = 40)
+{
+    static const call_t calls[] = {
+        {ALL_REDUCE, 5, FERRY_FLOAT8_E4M3, FERRY_SUM, 0},
+        {ALL_REDUCE, 50001, FERRY_BFLOAT16, FERRY_AVERAGE, 0},
+        {REDUCE, 50001, FERRY_FLOAT32, FERRY_MAX, 0},
+        {REDUCE_SCATTER, 1001, FERRY_FLOAT64, FERRY_SUM, 0},
+    };
+    site_t site = site_of(MEMORY_DEVICE, job.stream, 256 * KIB);
+    size_t half = site.arena.bytes / 2;
+    for (int i = 0; i < COUNT(calls); i++) {
+        bool has_result = job.rank == 0 || (job.rank == 1 && calls[i].collective != REDUCE);
+        test_note("call %d", i);
+        OK(ferry_comm_split(job.comm, 0, 0, &site.comm));
+        trial(&site, calls[i], 0);
+        memset(site.image, 0, 2 * half);
+        memset(site.expected, 0, 2 * half);
+        memset(site.expected + half, 0xff, calls[i].count * model_size(calls[i].type));
+        site_load(&site, 2 * half);
+        flag_t hold = stream_hold(job.stream);
+        if (job.rank < 2)
+            OK(call_run(calls[i], site.comm, site.arena.data, site.arena.data + half, job.stream));
+        test_barrier();
+        if (job.rank == 2)
+            OK(ferry_comm_abort(site.comm));
+        stream_release(hold);
+        stream_sync(job.stream);
+        CHECK(ferry_comm_status(site.comm) != FERRY_OK);
+        ferry_comm_destroy(site.comm);
+        site.comm = job.comm;
+        if (has_result)
+            site_compare(&site, 2 * half);
     }
 }
 

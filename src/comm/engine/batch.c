@@ -79,6 +79,11 @@ ferry_status_t fy_batch_stream(ferry_comm_t *comm, fy_device_t *device, void **s
     return status;
 }
 
+ferry_status_t fy_batch_alarm(ferry_comm_t *comm, fy_device_t *device, fy_alarm_t *alarm)
+{
+    return fy_guard_alarm_unlocked(&comm->guard, comm->core, device, alarm);
+}
+
 ferry_status_t fy_batch_check_capture(ferry_comm_t *comm, const fy_stream_t *on)
 {
     fy_graph_t *graph;

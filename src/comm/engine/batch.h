@@ -17,6 +17,9 @@ ferry_status_t fy_batch_run(ferry_comm_t *comm, fy_plan_t *plans, ferry_request_
 /* Loads the device's kernels, and gives the engine's own stream on it. */
 ferry_status_t fy_batch_stream(ferry_comm_t *comm, fy_device_t *device, void **stream);
 
+/* By which that device's kernels see that the communicator has failed. */
+ferry_status_t fy_batch_alarm(ferry_comm_t *comm, fy_device_t *device, fy_alarm_t *alarm);
+
 /* For a stream that is being captured. The first starts nothing, and tells whether batches can be.
  * The second is fy_graph_scratch_unlocked. */
 ferry_status_t fy_batch_check_capture(ferry_comm_t *comm, const fy_stream_t *on);

@@ -53,7 +53,7 @@ ferry_status_t fy_comm_add(fy_requests_t *requests, int capacity, ferry_comm_t *
                           &made->lenders,  &made->deferred};
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);
-    fy_list_init(&made->guard.doubts);
+    fy_guard_init(&made->guard);
     fy_table_init(&made->posted);
     fy_table_init(&made->contested);
     fy_table_init(&made->unexpected);

@@ -5,6 +5,19 @@ static fy_position_t *words_of(const fy_slot_t *flag)
     return (fy_position_t *)(void *)flag->mailbox;
 }
 
+/* No other user of the flag writes here. */
+static uint64_t *alarm_of(const fy_slot_t *flag)
+{
+    return (uint64_t *)(void *)(words_of(flag) + 1);
+}
+
+void fy_guard_init(fy_guard_t *guard)
+{
+    static atomic_uint_fast64_t guards;
+    fy_list_init(&guard->doubts);
+    guard->alarm = ++guards;
+}
+
 /* A put may read one word before a change and one after. That is harmless: while a doubt lasts
  * that its stream could have run past, no combination lets it signal. */
 static void write_words(const fy_guard_t *guard, const fy_slot_t *flag)
@@ -14,6 +27,8 @@ static void write_words(const fy_guard_t *guard, const fy_slot_t *flag)
         order = FY_OWNER(guard->doubts.next, fy_doubt_t, node)->order;
     __atomic_store_n(&words_of(flag)->stream, guard->stream, __ATOMIC_RELEASE);
     __atomic_store_n(&words_of(flag)->order, order, __ATOMIC_RELEASE);
+    if (guard->failed)
+        __atomic_store_n(alarm_of(flag), guard->alarm, __ATOMIC_RELEASE);
 }
 
 static void publish(fy_guard_t *guard)
@@ -45,6 +60,16 @@ ferry_status_t fy_guard_get_unlocked(fy_guard_t *guard, fy_core_t *core, fy_devi
     return FERRY_OK;
 }
 
+ferry_status_t fy_guard_alarm_unlocked(fy_guard_t *guard, fy_core_t *core, fy_device_t *device,
+                                       fy_alarm_t *alarm)
+{
+    const fy_position_t *published;
+    ferry_status_t status = fy_guard_get_unlocked(guard, core, device, &published);
+    if (status == FERRY_OK)
+        *alarm = (fy_alarm_t){alarm_of(guard->flags[device->kind]), guard->alarm};
+    return status;
+}
+
 void fy_guard_add(fy_guard_t *guard, fy_doubt_t *doubt, fy_position_t at)
 {
     *doubt = (fy_doubt_t){.order = at.order};
@@ -64,6 +89,7 @@ void fy_guard_add(fy_guard_t *guard, fy_doubt_t *doubt, fy_position_t at)
 void fy_guard_fail(fy_guard_t *guard)
 {
     guard->others++;
+    guard->failed = true;
     publish(guard);
 }
 
