@@ -168,6 +168,29 @@ static ferry_status_t obtain(record_t *record)
     return memory->device->ops->alloc(memory->device, memory->bytes, memory->kind, memory);
 }
 
+static void report_freed(const record_t *record)
+{
+    fy_cpu_device_allocations -= is_cpu_device_memory(&record->memory);
+    fy_memory_report(FERRY_MEMORY_FREED, &record->memory);
+}
+
+/* What lay where the system has put a new allocation went unseen, as in a cudaDeviceReset. */
+static void forget_beneath(const record_t *fresh)
+{
+    for (;;) {
+        pthread_rwlock_wrlock(&registry_lock);
+        record_t **found = tfind(fresh, &allocations, compare);
+        record_t *stale = found ? *found : NULL;
+        if (stale)
+            tdelete(stale, &allocations, compare);
+        pthread_rwlock_unlock(&registry_lock);
+        if (!stale)
+            return;
+        report_freed(stale);
+        free(stale);
+    }
+}
+
 ferry_status_t fy_memory_alloc_for(fy_origin_t origin, fy_device_t *device,
                                    ferry_memory_kind_t kind, size_t bytes, fy_memory_t *memory)
 {
@@ -178,6 +201,8 @@ ferry_status_t fy_memory_alloc_for(fy_origin_t origin, fy_device_t *device,
     ferry_status_t status = obtain(record);
     if (status != FERRY_OK)
         goto free_record;
+    if (!record->allocator.alloc)
+        forget_beneath(record);
     status = remember(&allocations, record);
     if (status != FERRY_OK)
         goto free_memory;
@@ -222,8 +247,7 @@ static ferry_status_t free_memory(void *base, bool by_user)
     pthread_rwlock_unlock(&registry_lock);
     if (refusal)
         return fy_fail(FERRY_ERR_INVALID, "memory %p %s", base, refusal);
-    fy_cpu_device_allocations -= is_cpu_device_memory(&record->memory);
-    fy_memory_report(FERRY_MEMORY_FREED, &record->memory);
+    report_freed(record);
     release(record);
     free(record);
     return FERRY_OK;

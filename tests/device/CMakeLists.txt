@@ -1,7 +1,7 @@
 # A few cases reach inside the library, which is why it is the static one.
 add_executable(ferry-test-device ../harness/main.c
   copies.c devices.c events.c flagged.c memory.c pipeline.c pools.c
-  processes.c streams.c support.c)
+  processes.c resets.c streams.c support.c)
 target_include_directories(ferry-test-device PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ferry-test-device PRIVATE test_harness ferry_static)
 if(FERRY_HAVE_CUDA)
