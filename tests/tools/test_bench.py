@@ -37,9 +37,8 @@ class BenchCase(Case):
     def bench(self, launch: Callable[..., Result], size: int, options: str) -> list[Row]:
         """Runs briefly, and keeps the table and the document for further questions."""
         output = self.folder / "out.json"
-        self.table = self.succeeds(
-            launch(size, BENCH, "-t", "0.01", "-o", output, *options.split())
-        )
+        result = launch(size, BENCH, "-t", "0.01", "-o", output, *options.split())
+        self.table, self.complaints = self.succeeds(result), result.stderr
         self.document = self.read_json("out.json")
         self.assertEqual(self.document["version"], 1)
         self.assertEqual(self.document["job"]["ranks"], size)
@@ -224,6 +223,33 @@ class Scale(BenchCase):
         self.assertGreater(flood["held_mib"], 1)
         self.assertGreaterEqual(flood["peak_mib"], flood["held_mib"])
         self.assertGreater(min(footprint["create_ms"], footprint["peer_us"]), 0)
+
+
+class EveryOutstanding(BenchCase):
+    def test_every_case(self) -> None:
+        rows = self.bench(plain_ranks, 2, "-l ferry -m host -w outstanding --count 40")
+        names = [row["case"] for row in rows]
+        self.assertEqual(len(set(names)), len(names))
+        for name in ("receives/cancel", "messages/claim", "enqueued/flush", "pool/free_async"):
+            self.assertIn(name, names)
+            self.assertIn(f"\n{name} ", self.table)
+        for row in rows:
+            self.assertEqual(row["count"], 40)
+            self.assertGreater(min(row["tenth_us"], row["all_us"], row["growth"]), 0, row)
+        self.assertNotIn("error", self.complaints)
+
+
+class Outstanding(BenchCase):
+    def test_chosen_cases(self) -> None:
+        options = "-l ferry -m host -w outstanding --count 200 --cases"
+        rows = self.bench(plain_ranks, 3, f"{options} claims/d*")
+        self.has_rows(rows, case=["claims/discard", "claims/destroy"], count=[200])
+        for name in ("one-wait/enqueue_flush", "pool/free_async"):
+            (row,) = self.bench(plain_ranks, 2, f"{options} {name}")
+            self.assertEqual(row["case"], name)
+            self.assertGreater(min(row["tenth_us"], row["all_us"], row["growth"]), 0)
+        refused = plain_ranks(2, BENCH, *options.split(), "none")
+        self.fails(refused, 1, "'none' matches no case of outstanding")
 
 
 class Scattered(BenchCase):

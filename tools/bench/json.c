@@ -50,6 +50,8 @@ void json_start(FILE *file)
 void json_row(FILE *file, const task_t *task, const row_t *row, bool first)
 {
     fprintf(file, "%s\n  {\"workload\": \"%s\"", first ? "" : ",", task->workload->name);
+    if (task->case_name)
+        text_member(file, "case", task->case_name);
     text_member(file, "memory", task->arena->memory->name);
     fprintf(file, ", \"bytes\": %zu", task->bytes);
     if (!task->workload->everyone)

@@ -4,6 +4,7 @@
 #include "report.h"
 #include "workloads/startup.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,17 +53,33 @@ static void run_all_pairs(task_t task)
     free(times);
 }
 
+static void run_cases(task_t task)
+{
+    size_t chosen = 0;
+    for (; (task.case_name = task.workload->case_name(task.case_index)); task.case_index++) {
+        if (options.cases && fnmatch(options.cases, task.case_name, 0) != 0)
+            continue;
+        run_task(&task);
+        chosen++;
+    }
+    if (!chosen)
+        die("--cases: '%s' matches no case of %s", options.cases, task.workload->name);
+}
+
 static void run_workload(const workload_t *workload, arena_t *arena)
 {
     list_t sizes = sizes_for(workload, arena->memory);
     size_t rows_before = rows_done;
     for (size_t i = 0; i < sizes.count; i++) {
-        task_t task = {workload, arena, sizes.items[i], options.pair[0], options.pair[1]};
+        task_t task = {workload, arena, sizes.items[i], .leader = options.pair[0],
+                       .peer = options.pair[1]};
         if (workload->everyone) {
             task.leader = 0;
             task.peer = 1;
         }
-        if (options.all_pairs && !workload->everyone)
+        if (workload->case_name)
+            run_cases(task);
+        else if (options.all_pairs && !workload->everyone)
             run_all_pairs(task);
         else
             run_task(&task);

@@ -40,6 +40,7 @@ static double run_batch(const task_t *task, series_t *series, bool keep)
                      .device = task->arena->memory->device,
                      .bytes = task->bytes,
                      .rounds = series->rounds,
+                     .case_index = task->case_index,
                      .seed = ++seed,
                      .leader = leader,
                      .peer = task->workload->everyone ? -1 : other,

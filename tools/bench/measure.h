@@ -9,6 +9,8 @@ typedef struct {
     arena_t *arena;
     size_t bytes;
     int leader, peer;
+    size_t case_index;
+    const char *case_name; /* NULL if the workload has no cases */
 } task_t;
 
 /* One library's result. It crosses between ranks, so it holds no pointers. */

@@ -27,7 +27,9 @@ static const char usage[] =
     "  -s, --sizes LIST      bytes, such as 16,4K,1M, or 8:1M for every power of two\n"
     "  -b, --batches N       batches for each figure, 7 or more (default 7)\n"
     "  -t, --time SECONDS    time budget for each figure (default 0.2)\n"
-    "      --count N         messages in pending and flood, blocks in segments and blocks\n"
+    "      --count N         messages in pending and flood, blocks in segments and blocks,\n"
+    "                        things in outstanding\n"
+    "      --cases PATTERN   the cases of outstanding, such as 'pool/*' (default: all)\n"
     "      --pair A,B        the two ranks to measure (default 0,1)\n"
     "      --all-pairs       measure every pair in turn, and name the slowest\n"
     "      --tcp             give every library loopback TCP, as between two hosts\n"
@@ -171,6 +173,7 @@ static void parse_pair(char *text)
 
 enum {
     OPTION_COUNT = 256,
+    OPTION_CASES,
     OPTION_PAIR,
     OPTION_ALL_PAIRS,
     OPTION_TCP,
@@ -188,6 +191,7 @@ static const struct option long_options[] = {
     {"batches", required_argument, NULL, 'b'},
     {"time", required_argument, NULL, 't'},
     {"count", required_argument, NULL, OPTION_COUNT},
+    {"cases", required_argument, NULL, OPTION_CASES},
     {"pair", required_argument, NULL, OPTION_PAIR},
     {"all-pairs", no_argument, NULL, OPTION_ALL_PAIRS},
     {"tcp", no_argument, NULL, OPTION_TCP},
@@ -222,6 +226,9 @@ static void apply(int option, char *value)
         break;
     case OPTION_COUNT:
         options.count = (size_t)parse_integer("--count", value, 10, COUNT_LIMIT);
+        break;
+    case OPTION_CASES:
+        options.cases = value;
         break;
     case OPTION_PAIR:
         parse_pair(value);

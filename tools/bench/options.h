@@ -27,6 +27,7 @@ typedef struct {
     int batches;
     double seconds;
     size_t count;
+    const char *cases; /* a shell pattern, or NULL */
     int pair[2];
     bool all_pairs;
     bool tcp;

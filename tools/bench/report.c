@@ -9,6 +9,10 @@
 #include <stdarg.h>
 #include <string.h>
 
+enum {
+    CASE_WIDTH = 30
+};
+
 static FILE *output;
 static bool any_row;
 
@@ -69,6 +73,8 @@ static void print_heading(const task_t *task, const row_t *row)
 {
     printf("\n%s, %s memory: %s\n", task->workload->name, task->arena->memory->name,
            task->workload->summary);
+    if (task->case_name)
+        printf("%-*s", CASE_WIDTH, "case");
     printf("%7s  %s%-12s%-7s", "size", options.all_pairs ? "pair       " : "", "library", "route");
     for (int i = 0; i < row->figures.count; i++)
         printf("%*s", width_of(&row->figures.items[i]), row->figures.items[i].name);
@@ -104,6 +110,8 @@ static void print_row(const task_t *task, const row_t *row)
     workload = task->workload->name;
     memory = task->arena->memory->name;
 
+    if (task->case_name)
+        printf("%-*s", CASE_WIDTH, task->case_name);
     print_size(task->bytes);
     if (options.all_pairs) {
         char pair[32] = "all";

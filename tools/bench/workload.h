@@ -31,6 +31,7 @@ typedef struct {
     device_t *device;
     size_t bytes;
     int rounds;
+    size_t case_index;
     uint32_t seed; /* new for each batch */
     bool leader;
     int peer; /* the other of the pair, or -1 when every rank takes part */
@@ -46,6 +47,8 @@ typedef struct {
 typedef struct {
     const char *name, *summary;
     void (*run)(batch_t *batch);
+    /* Optional, for a workload with a row for each of its cases. NULL past the last one. */
+    const char *(*case_name)(size_t index);
     size_t (*slots)(size_t bytes); /* how many buffers it needs; NULL for one */
     size_t size;                   /* the default size, or 0 for the sweep */
     int max_rounds;                /* 0 if a batch has a length of its own */
