@@ -11,7 +11,7 @@ from pathlib import Path
 import sandbox
 from sandbox import RANK, Process
 from test_hosts import HostsCase
-from test_mpirun import LOCAL_RANK
+from test_mpirun import LOCAL_RANK, assert_local_ranks
 
 HERE = Path(__file__).resolve().parent
 PREFIX = os.environ.get("TEST_MPICH_PREFIX")
@@ -36,7 +36,7 @@ class Hydra(HydraCase):
             for size in (1, 3):
                 with self.subTest(mode=mode, size=size):
                     job = self.mpiexec(size, *mode, LOCAL_RANK)
-                    self.assert_job([job], size, agrees=1)
+                    assert_local_ranks(self, job, size)
                     self.assertEqual(len(job.output.splitlines()), size, job.output)
 
     def test_communicators_in_a_row_leak_nothing(self) -> None:
@@ -61,7 +61,7 @@ class Hydra(HydraCase):
         step = {"SLURM_JOB_ID": 9, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 1, "SLURM_PROCID": 0}
         step_pmix = {"PMIX_NAMESPACE": "slurm.pmix.9.0", "PMIX_RANK": 0, "SLURM_LOCALID": 0}
         inherit = ["env", *(f"{name}={value}" for name, value in {**step, **step_pmix}.items())]
-        self.assert_job([self.mpiexec(2, *inherit, LOCAL_RANK)], 2, agrees=1)
+        assert_local_ranks(self, self.mpiexec(2, *inherit, LOCAL_RANK), 2)
 
     def test_a_second_program_needs_a_root(self) -> None:
         twice = ("bash", "-c", f"{RANK} ring >/dev/null && {RANK} ring")
@@ -130,7 +130,7 @@ class HydraOnHosts(HostsCase):
         shell.chmod(0o755)
         mpiexec = (*hosts[1].enter, MPIEXEC, "-launcher", "ssh", "-launcher-exec", shell)
         job = self.start(*mpiexec, "-hosts", "node0,node1", "-n", 4, LOCAL_RANK)
-        self.assert_job([job], 4, agrees=1)
+        assert_local_ranks(self, job, 4, hosts=2)
 
         hosts[0].shell("hostname unlisted; echo 127.0.1.1 unlisted >>/etc/hosts")
         by_address = ("-pmi-port", "-localhost", "10.77.0.2", "-hosts", "10.77.0.1,10.77.0.2")

@@ -19,6 +19,13 @@ needs_open_mpi = unittest.skipUnless(
 )
 
 
+def assert_local_ranks(case: sandbox.Case, job: Process, size: int, hosts: int = 1) -> None:
+    """They need not be in the order of the ranks, and with Open MPI 5 are not."""
+    case.assert_job([job], size)
+    told = sorted(int(report["told"]) for report in job.reports())
+    case.assertEqual(told, [rank // hosts for rank in range(size)], job.output)
+
+
 class MpirunCase(sandbox.Case):
     def mpirun(self, size: int, *command: str, **variables: object) -> Process:
         loopback = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
@@ -59,11 +66,11 @@ class Pmix(MpirunCase):
         self.assert_job([self.mpirun(3, RANK, "ring", FERRY_BOOTSTRAP="tcp", FERRY_ROOT=root)], 3)
 
     def test_the_local_rank_is_known_before_the_start(self) -> None:
-        self.assert_job([self.mpirun(3, LOCAL_RANK)], 3, agrees=1)
+        assert_local_ranks(self, self.mpirun(3, LOCAL_RANK), 3)
 
     def test_pmix_alone_gives_the_local_rank(self) -> None:
         bare = ("env", "-u", "OMPI_COMM_WORLD_RANK", "-u", "OMPI_COMM_WORLD_LOCAL_RANK")
-        self.assert_job([self.mpirun(3, *bare, LOCAL_RANK)], 3, agrees=1)
+        assert_local_ranks(self, self.mpirun(3, *bare, LOCAL_RANK), 3)
 
     def test_variables_left_from_another_job(self) -> None:
         stale = self.start(RANK, "ring", PMIX_NAMESPACE="gone", PMIX_RANK=1)

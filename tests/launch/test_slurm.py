@@ -8,7 +8,8 @@ import unittest
 
 import sandbox
 from sandbox import RANK, Process
-from test_mpirun import AS_ANYONE, MPIRUN
+from test_mpich import MPIEXEC
+from test_mpirun import AS_ANYONE, LOCAL_RANK, MPIRUN, assert_local_ranks
 
 PROGRAMS = ("munged", "slurmctld", "slurmd", "srun", "sbatch", "sinfo")
 
@@ -79,6 +80,7 @@ class Slurm(sandbox.Case):
         self.assert_job([job], 4, local_size=4, device="ipc")
         self.assertEqual(job.output.count(f"launcher: {launcher}\n"), 4, job.output)
         self.assert_job([self.slurm("srun", f"--mpi={plugin}", "-n3", RANK, "cycles", 5)], 3)
+        assert_local_ranks(self, self.slurm("srun", f"--mpi={plugin}", "-n3", LOCAL_RANK), 3)
 
     def missing_rank(self, plugin: str) -> None:
         script = f'test "$SLURM_PROCID" = 1 && exec sleep 5; exec {RANK} ring'
@@ -115,6 +117,12 @@ class Slurm(sandbox.Case):
         with self.subTest("mpirun inside sbatch"):
             self.assertTrue(MPIRUN, "needs mpirun")
             self.batch(f"{MPIRUN} {' '.join(AS_ANYONE)} -n 3 {RANK} ring", 3)
+        for plugin in ("none", "pmi2", "pmix"):
+            with self.subTest(f"mpiexec inside sbatch, its proxy under srun --mpi={plugin}"):
+                if not MPIEXEC:
+                    self.skipTest("needs MPICH, on the PATH or in TEST_MPICH_PREFIX")
+                hydra = f"SLURM_MPI_TYPE={plugin} {MPIEXEC} -launcher slurm"
+                self.batch(f"{hydra} -n 3 {RANK} ring", 3)
 
 
 if __name__ == "__main__":
