@@ -19,10 +19,14 @@ static void expire(fy_op_t *op)
 {
     char why[FY_ERROR_MAX];
     fy_text_t text = fy_text(why, sizeof why);
-    fy_text_add(&text, "the deadline of %.6g s (FERRY_TIMEOUT) has passed. ",
-                fy_seconds(op->comm->core->settings.timeout));
+    int64_t own = op->plan.terms.timeout;
+    fy_text_add(&text, "the deadline of %.6g s%s has passed. ",
+                fy_seconds(own ? own : op->comm->core->settings.timeout),
+                own ? "" : " (FERRY_TIMEOUT)");
     fy_report_comm(op->comm, op, 8, &text);
-    if (op->link) {
+    if (own)
+        fy_comm_fail(op->comm, FERRY_ERR_TIMEOUT, "%s", why);
+    if (op->link && !own) {
         fy_link_fail(op->link, FERRY_ERR_TIMEOUT, "%s", why);
         fy_op_end(op, op->link->status, fy_link_why(op->link));
     } else {

@@ -2,6 +2,8 @@
 
 #include "runtime/backends.h"
 
+_Thread_local fy_terms_t fy_terms;
+
 ferry_status_t fy_plans_locate_unlocked(fy_plan_t *plans, size_t count, ferry_stream_t stream,
                                         fy_stream_t *on)
 {

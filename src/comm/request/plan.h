@@ -34,7 +34,15 @@ typedef enum {
     FY_SLOT_FOR_SIGNALS /* that the buffer is ready, and that the receiver has copied it */
 } fy_slot_use_t;
 
+/* What a binding that links the library in adds to its thread's calls. Zero adds nothing. */
 typedef struct {
+    int64_t timeout; /* replaces FERRY_TIMEOUT, and fails the communicator instead of the pair */
+} fy_terms_t;
+
+extern _Thread_local fy_terms_t fy_terms;
+
+typedef struct {
+    fy_terms_t terms;
     int64_t tag;
     int peer;
     bool sends, exact, has_key;
@@ -51,6 +59,7 @@ typedef struct {
 static inline void fy_plan_init(fy_plan_t *plan, bool sends, const void *data, size_t bytes,
                                 int peer, int64_t tag, bool exact)
 {
+    plan->terms = fy_terms;
     plan->tag = tag;
     plan->peer = peer;
     plan->sends = sends;

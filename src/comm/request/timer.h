@@ -27,9 +27,13 @@ static inline void fy_op_start_deadline(fy_op_t *op)
         fy_list_linked(&op->deadline.node))
         return;
     const fy_core_t *core = op->requests->core;
-    op->deadline.at =
-        fy_after(fy_stopwatch_read(&core->uptime, fy_about_now()), core->settings.timeout);
-    fy_list_append(&op->requests->deadlines, &op->deadline.node);
+    int64_t timeout = op->plan.terms.timeout ? op->plan.terms.timeout : core->settings.timeout;
+    op->deadline.at = fy_after(fy_stopwatch_read(&core->uptime, fy_about_now()), timeout);
+    fy_list_t *place = &op->requests->deadlines;
+    while (place->prev != &op->requests->deadlines &&
+           FY_OWNER(place->prev, fy_op_t, deadline.node)->deadline.at > op->deadline.at)
+        place = place->prev;
+    fy_list_append(place, &op->deadline.node);
 }
 
 #endif
