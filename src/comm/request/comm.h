@@ -99,6 +99,10 @@ struct ferry_comm {
     size_t accesses;   /* summed over its operations */
     int64_t quiet_at;  /* the uptime after which no peer's copy can still be writing here */
 
+    /* If set, it hears of a match whose labels differ (see fy_terms_t). It must not block. */
+    void (*on_labels_differ)(void *binding, int peer, uint8_t sent, uint8_t expected);
+    void *binding;
+
     fy_list_t node, failed_node;
 };
 

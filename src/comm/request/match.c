@@ -14,7 +14,7 @@ static bool fits(const fy_plan_t *plan, int64_t tag, size_t bytes)
 }
 
 static void set_matched(fy_op_t *op, fy_link_t *link, int64_t tag, size_t bytes,
-                        ferry_route_t route)
+                        ferry_route_t route, uint8_t label)
 {
     fy_posted_remove(op);
     fy_op_set_link(op, link);
@@ -23,6 +23,8 @@ static void set_matched(fy_op_t *op, fy_link_t *link, int64_t tag, size_t bytes,
     op->tag = tag;
     op->length = bytes;
     op->reported = route;
+    if (label != op->plan.terms.label && op->comm->on_labels_differ)
+        op->comm->on_labels_differ(op->comm->binding, op->peer, label, op->plan.terms.label);
 }
 
 /* A receive follows a sender whose route needs both sides, and otherwise goes by its own memory. */
@@ -37,7 +39,8 @@ static const fy_route_t *route_for(const fy_op_t *op, const fy_message_t *messag
 
 void fy_match_bind(fy_op_t *op, fy_message_t *message)
 {
-    set_matched(op, message->link, message->tag, message->bytes, fy_route_name(message->route));
+    set_matched(op, message->link, message->tag, message->bytes, fy_route_name(message->route),
+                message->label);
     op->message = message;
     message->op = op;
     if (op->owner == FY_OWNED_BY_CLAIM)
@@ -78,7 +81,7 @@ void fy_match_arrival(fy_requests_t *requests, fy_link_t *link, const fy_frame_t
     /* The usual short message ends its receive right here, with no record and no route. */
     if (op && frame->type == FY_FRAME_EAGER && op->ready && !op->plan.buffer.ctx &&
         !op->plan.buffer.host_layout && fits(&op->plan, frame->tag, bytes)) {
-        set_matched(op, link, frame->tag, bytes, frame->route);
+        set_matched(op, link, frame->tag, bytes, frame->route, frame->subtype);
         if (bytes)
             memcpy(op->plan.buffer.data, payload, bytes);
         fy_op_end(op, FERRY_OK, NULL);

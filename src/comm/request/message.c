@@ -40,6 +40,7 @@ fy_message_t *fy_message_create(ferry_comm_t *comm, fy_link_t *link, const fy_fr
         .bytes = frame->bytes,
         .peer = comm->rank_of[link->rank],
         .route = comm->requests->routes[frame->route],
+        .label = frame->subtype,
         .buffered = buffered,
         .arrived = eager,
     };

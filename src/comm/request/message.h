@@ -16,6 +16,7 @@ struct fy_message {
     size_t bytes;
     int peer;
     const fy_route_t *route;
+    uint8_t label;
     bool buffered; /* its data comes to `payload` unasked */
     bool ready;    /* its data is in place at the sender */
     bool arrived;  /* all of its data is at this rank */

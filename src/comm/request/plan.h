@@ -37,6 +37,7 @@ typedef enum {
 /* What a binding that links the library in adds to its thread's calls. Zero adds nothing. */
 typedef struct {
     int64_t timeout; /* replaces FERRY_TIMEOUT, and fails the communicator instead of the pair */
+    uint8_t label;   /* travels with a message, and is compared with that of its receive */
 } fy_terms_t;
 
 extern _Thread_local fy_terms_t fy_terms;

@@ -17,6 +17,7 @@ bool fy_eager_send(const fy_member_t *member, const fy_plan_t *plan, uint64_t no
 {
     fy_frame_t frame = {
         .type = FY_FRAME_EAGER,
+        .subtype = plan->terms.label,
         .route = (uint8_t)member->link->routes[FY_HOST_MEMORY],
         .context = member->context,
         .tag = plan->tag,

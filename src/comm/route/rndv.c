@@ -135,6 +135,7 @@ void fy_envelope_send(fy_op_t *op, unsigned flags, const void *payload, size_t b
     bool ready = op->ready && op->loaded == op->length && !(flags & FY_FLAG_PREPAID);
     fy_frame_t frame = {
         .type = FY_FRAME_ENVELOPE,
+        .subtype = op->plan.terms.label,
         .route = (uint8_t)op->route->id,
         .flags = (uint8_t)(flags | (ready ? FY_FLAG_READY : 0)),
         .context = op->comm->members[op->peer].context,

@@ -52,7 +52,7 @@ enum {
 };
 
 typedef struct {
-    uint8_t type, subtype;
+    uint8_t type, subtype; /* of FY_FRAME_EAGER and FY_FRAME_ENVELOPE, the latter is the label */
     uint8_t route;
     uint8_t flags;
     uint32_t from; /* rank in the job */
