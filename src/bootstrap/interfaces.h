@@ -4,13 +4,19 @@
 
 #include "bootstrap/bootstrap.h"
 
-enum {
-    FY_DEVICE_LIST_MAX = 1024
-};
+/* How this rank reaches the others. */
+typedef struct {
+    char devices[1024];  /* for UCX's NET_DEVICES; empty to leave the choice to UCX */
+    char obstacle[1024]; /* why they may not lead to another host; empty if nothing is known */
+    bool ipv6;           /* goes first where an interface has both families */
 
-/* One exchange among all ranks, with `mine` as in fy_bootstrap_exchange. Writes a value for UCX's
- * NET_DEVICES, or an empty string to leave the choice to UCX. */
+    /* UCX would take some peer's memory for shared, but cannot wake that peer or find its process:
+     * it has this rank's IPC namespace, and another network or PID namespace. */
+    bool half_shared;
+} fy_paths_t;
+
+/* One exchange among all ranks, with `mine` as in fy_bootstrap_exchange. */
 ferry_status_t fy_interfaces_choose(fy_bootstrap_t *bootstrap, ferry_status_t mine,
-                                    char devices[FY_DEVICE_LIST_MAX]);
+                                    fy_paths_t *paths);
 
 #endif

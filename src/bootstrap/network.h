@@ -6,36 +6,50 @@
 
 #include <stdbool.h>
 
-enum {
-    FY_NETIFS_MAX = 32
-};
-
 typedef enum {
     FY_NETIF_PLAIN,
     FY_NETIF_DOUBTFUL, /* a bridge with ports, or a device without neighbours such as a dummy */
     FY_NETIF_DEAD_END  /* a bridge without ports */
 } fy_netif_kind_t;
 
-/* An interface that is up, with the address that UCX would use on it. */
+/* An address of an interface that is up. */
 typedef struct {
     char name[16];
     uint8_t address[16]; /* IPv4 addresses are mapped into IPv6 */
     uint8_t prefix;      /* of those 128 bits */
     uint8_t kind;        /* fy_netif_kind_t */
+    uint8_t hidden;      /* from UCX: it is on loopback or an alias, or not its family's first */
+    uint8_t has_rival;   /* the interface has the other family too */
 } fy_netif_t;
 
-/* Ranks exchange it up to the last interface in use, and share a loopback device if all that is
- * equal. The interfaces count too, because hosts cloned from a running image have one boot id. */
+/* Where a process runs. It consists of bytes, so it can be read at any alignment. */
 typedef struct {
-    char stack[96]; /* the kernel and the network namespace */
-    uint32_t has_loopback;
-    uint32_t netif_count;
-    fy_netif_t netifs[FY_NETIFS_MAX]; /* loopback is not among them */
+    char kernel[72];
+    uint8_t net_space[8], ipc_space[8], pid_space[8];
+    uint8_t has_loopback;
+    uint8_t family; /* 4 or 6 if UCX_TCP_AF_PRIO puts that first */
+} fy_place_t;
+
+/* Ranks exchange the place, and the addresses that follow it. Those are in rising order, and the
+ * loopback addresses proper are not among them. */
+typedef struct {
+    const fy_place_t *place;
+    const fy_netif_t *netifs;
+    size_t count;
 } fy_network_t;
 
-ferry_status_t fy_network_survey(fy_network_t *network);
+/* The caller frees `blob`. */
+ferry_status_t fy_network_survey(char **blob, size_t *bytes);
 
-/* The interface of `network` that the routing table would send from to reach `remote`, or -1. */
+/* Points `network` into a blob. False if that cannot be one. */
+bool fy_network_read(const char *blob, size_t bytes, fy_network_t *network);
+
+/* Whether the two share a loopback device. */
+bool fy_network_is_same(const fy_network_t *one, const fy_network_t *other);
+
+bool fy_netif_is_ipv4(const fy_netif_t *netif);
+
+/* The address of `network` that the routing table would send from to reach `remote`, or -1. */
 int fy_network_route(const fy_network_t *network, const fy_netif_t *remote);
 
 /* Adds the interface's name and address, for a message. */

@@ -1,12 +1,24 @@
 #include "ucx/config.h"
 
+#include "base/clock.h"
 #include "base/list.h"
 #include "ucx/log.h"
+#include "ucx/ports.h"
 #include "ucx/version.h"
 
+#include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Of Linux's TCP. */
+enum {
+    LONGEST_GAP = 120, /* seconds between two tries */
+    SYN_DOUBLINGS = 7, /* tries at a connection until the gap is that long */
+    USUAL_RETRIES = 15,
+    PROBES = 10 /* of an idle connection, in the time that a peer may be silent */
+};
 
 /* UCX accepts a key with any of several prefixes. */
 static bool user_sets(const char *key)
@@ -56,11 +68,13 @@ static void choose_transports(ucp_config_t *config, const fy_worker_options_t *o
 {
     /* UCX's own CUDA calls can stall behind a parked stream, so it makes none unless it must.
      * POSIX shared memory would only repeat System V's, and fill a container's /dev/shm. */
-    static const char *const without[2][2] = {{"^cuda", "^cuda,posix"}, {"all", "^posix"}};
+    static const char *const without[2][3] = {{"^cuda", "^cuda,posix", "^cuda,sm"},
+                                              {"all", "^posix", "^sm"}};
+    int memory = fy_options_avoid_shared_memory(options) ? 2 : options->system_v;
     if (options->tcp_only)
         ucp_config_modify(config, "TLS", "tcp");
     else if (is_all(config, "TLS"))
-        ucp_config_modify(config, "TLS", without[options->gpu_pointers][options->system_v]);
+        ucp_config_modify(config, "TLS", without[options->gpu_pointers][memory]);
     if (!options->gpu_pointers && fy_ucx_version() >= 118 && !user_sets("RNDV_FRAG_MEM_TYPES"))
         ucp_config_modify(config, "RNDV_FRAG_MEM_TYPES", "host");
     if (!options->net_devices[0] || !is_all(config, "NET_DEVICES"))
@@ -71,8 +85,53 @@ static void choose_transports(ucp_config_t *config, const fy_worker_options_t *o
         suggest_tcp(config, "BRIDGE_ENABLE", "y");
 }
 
-static void tune_tcp(ucp_config_t *config)
+static void suggest_tcp_number(ucp_config_t *config, const char *key, int64_t number,
+                               const char *unit)
 {
+    char value[32];
+    snprintf(value, sizeof value, "%" PRId64 "%s", number, unit);
+    suggest_tcp(config, key, value);
+}
+
+/* How long the kernel repeats a segment: at first after 0.2 s, and then twice as late each time. */
+static int64_t retransmission_seconds(void)
+{
+    char line[32];
+    FILE *file = fopen("/proc/sys/net/ipv4/tcp_retries2", "re");
+    long retries = file && fgets(line, sizeof line, file) ? strtol(line, NULL, 10) : USUAL_RETRIES;
+    int64_t total = 0;
+    if (file)
+        fclose(file);
+    for (int64_t gap = 200 * FY_MS; retries-- >= 0; gap = FY_MIN(2 * gap, LONGEST_GAP * FY_SECOND))
+        total += gap;
+    return total / FY_SECOND;
+}
+
+/* The kernel gives a connection up in three ways: while it is idle, while it is being made, and
+ * while it has data to repeat. None may come before Ferry's own verdict. */
+static void outwait(ucp_config_t *config, int64_t patience)
+{
+    int64_t seconds = FY_MIN(patience / FY_SECOND + 1, INT_MAX / 1000);
+    suggest_tcp_number(config, "KEEPCNT", PROBES + 1, "");
+    suggest_tcp_number(config, "KEEPINTVL", FY_MIN(seconds / PROBES + 1, INT16_MAX), "s");
+
+    /* Before 1.22, setting the first of these overwrites its neighbour, and the second is absent.
+     */
+    if (fy_ucx_version() < 122)
+        return;
+    suggest_tcp_number(config, "SYN_CNT", FY_MIN(SYN_DOUBLINGS + seconds / LONGEST_GAP, INT8_MAX),
+                       "");
+    /* This also ends the wait for a stopped receiver, so it is set only where it is needed. */
+    if (seconds > retransmission_seconds())
+        suggest_tcp_number(config, "USER_TIMEOUT", seconds + LONGEST_GAP, "s");
+}
+
+static void tune_tcp(ucp_config_t *config, const fy_worker_options_t *options)
+{
+    outwait(config, options->patience);
+    if (options->ipv6)
+        suggest_tcp(config, "AF_PRIO", "inet6,inet");
+
     /* A blocking connect to a host that is down would stop all progress. */
     suggest_tcp(config, "CONN_NB", "y");
 
@@ -98,12 +157,23 @@ static void apply_defaults(ucp_config_t *config, const fy_worker_options_t *opti
      * /proc with, or if a fabric is down just then. "inf" would change its choice of lanes. */
     if (!user_sets("KEEPALIVE_INTERVAL"))
         ucp_config_modify(config, "KEEPALIVE_INTERVAL", "100000000s");
-    tune_tcp(config);
+    tune_tcp(config, options);
     choose_transports(config, options);
 
     /* The cache takes memory that was allocated out of its sight for host memory. */
     if (fy_options_move_gpu_memory(options) && !user_sets("MEMTYPE_CACHE"))
         ucp_config_modify(config, "MEMTYPE_CACHE", "n");
+}
+
+/* Given a range whose ports are all taken, UCX would try for ever. */
+static void pin_port(ucp_config_t *config)
+{
+    char value[16];
+    fy_ports_t ports;
+    if (!fy_ports_survey(&ports))
+        return;
+    snprintf(value, sizeof value, "%d", ports.choice);
+    set_tcp(config, "PORT_RANGE", value);
 }
 
 ferry_status_t fy_config_make(const fy_worker_options_t *options, ucp_config_t **config)
@@ -113,6 +183,7 @@ ferry_status_t fy_config_make(const fy_worker_options_t *options, ucp_config_t *
     if (result != UCS_OK)
         return fy_ucx_fail(result, "to read its settings");
     apply_defaults(*config, options);
+    pin_port(*config);
     fy_ucx_clear_error();
     return FERRY_OK;
 }

@@ -4,13 +4,17 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 struct fy_arrival;
 
 typedef struct {
     const char *net_devices; /* empty: all */
+    bool ipv6;               /* goes before IPv4 */
+    int64_t patience;        /* with a silent peer, which TCP must not cut short */
     bool gpu_pointers;       /* UCX will be given some */
     bool system_v;           /* System V shared memory works here */
+    bool half_shared;        /* but UCX cannot wake or find some peer that it reaches that way */
     bool tcp_only;
     void (*on_arrival)(void *context, const struct fy_arrival *arrival);
     void *context;
@@ -20,6 +24,12 @@ typedef struct {
 static inline bool fy_options_move_gpu_memory(const fy_worker_options_t *options)
 {
     return options->gpu_pointers && options->on_arrival;
+}
+
+/* That takes a network to use instead, and a user who has left the transports to Ferry. */
+static inline bool fy_options_avoid_shared_memory(const fy_worker_options_t *options)
+{
+    return options->half_shared && options->net_devices[0] && !getenv("UCX_TLS");
 }
 
 #endif

@@ -58,23 +58,30 @@ void fy_context_list_resources(ucp_context_h context, fy_text_t *text)
     free(report);
 }
 
-bool fy_context_relies_on_tcp(ucp_context_h context, bool remote_peers)
+unsigned fy_context_media(ucp_context_h context)
 {
-    char names[4096];
+    char names[8192];
     fy_text_t text = fy_text(names, sizeof names);
     fy_context_list_resources(context, &text);
-    bool has[FY_MEDIUM_TCP + 1] = {false};
+    unsigned media = 0;
     fy_medium_t medium;
     for (const char *space = names; (space = strchr(space, ' ')); space++) {
         if (find_medium(space + 1, &medium))
-            has[medium] = true;
+            media |= 1U << medium;
     }
-    if (!has[FY_MEDIUM_TCP] && !has[FY_MEDIUM_SHARED_MEMORY] && !has[FY_MEDIUM_OTHER])
+    return media;
+}
+
+bool fy_context_relies_on_tcp(ucp_context_h context, bool remote_peers)
+{
+    unsigned media = fy_context_media(context);
+    if (!media)
         fy_warn_once_later(
             "UCX %s lists no transport that Ferry knows, so no threads for TCP start",
             ucp_get_version_string());
-    return has[FY_MEDIUM_TCP] && !has[FY_MEDIUM_OTHER] &&
-           (remote_peers || !has[FY_MEDIUM_SHARED_MEMORY]);
+    if (remote_peers)
+        media &= ~(1U << FY_MEDIUM_SHARED_MEMORY);
+    return media == 1U << FY_MEDIUM_TCP;
 }
 
 static void add_name(fy_text_t *text, const char *name)

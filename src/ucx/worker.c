@@ -1,13 +1,16 @@
 #include "ucx/worker.h"
 
+#include "base/log.h"
 #include "ucx/context.h"
 #include "ucx/log.h"
+#include "ucx/ports.h"
 #include "ucx/transports.h"
 
 #include <stdlib.h>
 
 enum {
-    MESSAGE_ID = 0
+    MESSAGE_ID = 0,
+    PORT_TRIES = 256
 };
 
 struct fy_worker {
@@ -17,6 +20,7 @@ struct fy_worker {
     size_t address_bytes;
     int descriptor;
     bool takes_gpu_memory;
+    bool misses_events;
     void (*on_arrival)(void *context, const fy_arrival_t *arrival);
     void *arrival_context;
 };
@@ -34,17 +38,33 @@ static ucs_status_t on_message(void *argument, const void *header, size_t header
     return UCS_OK;
 }
 
-static ferry_status_t start_worker(fy_worker_t *worker)
+/* The context has chosen the port, and another rank may take that first. */
+static ferry_status_t make_handles(fy_worker_t *worker, const fy_worker_options_t *options)
 {
     ucp_worker_params_t params = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
         .thread_mode = UCS_THREAD_MODE_SERIALIZED,
     };
-    fy_ucx_clear_error();
-    ucs_status_t result = ucp_worker_create(worker->context, &params, &worker->handle);
-    if (result != UCS_OK)
-        return fy_ucx_fail(result, "to make a worker");
+    for (int tries = 1;; tries++) {
+        fy_ports_t ports;
+        ferry_status_t status = fy_context_create(options, &worker->context);
+        if (status != FERRY_OK)
+            return status;
+        fy_ucx_clear_error();
+        ucs_status_t result = ucp_worker_create(worker->context, &params, &worker->handle);
+        if (result == UCS_OK)
+            return FERRY_OK;
+        if (result != UCS_ERR_BUSY || !fy_ports_survey(&ports))
+            return fy_ucx_fail(result, "to make a worker");
+        if (!ports.is_free || tries == PORT_TRIES)
+            return fy_ports_fail(&ports);
+        ucp_cleanup(worker->context);
+        worker->context = NULL;
+    }
+}
 
+static ferry_status_t start_worker(fy_worker_t *worker)
+{
     ucp_am_handler_param_t handler = {
         .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
                       UCP_AM_HANDLER_PARAM_FIELD_ARG | UCP_AM_HANDLER_PARAM_FIELD_FLAGS,
@@ -54,7 +74,7 @@ static ferry_status_t start_worker(fy_worker_t *worker)
         .arg = worker,
     };
     fy_ucx_clear_error();
-    result = ucp_worker_set_am_recv_handler(worker->handle, &handler);
+    ucs_status_t result = ucp_worker_set_am_recv_handler(worker->handle, &handler);
     if (result == UCS_OK)
         result = ucp_worker_get_efd(worker->handle, &worker->descriptor);
     if (result == UCS_OK)
@@ -71,7 +91,7 @@ ferry_status_t fy_worker_create(const fy_worker_options_t *options, fy_worker_t 
     made->arrival_context = options->context;
 
     fy_ucx_depth++;
-    ferry_status_t status = fy_context_create(options, &made->context);
+    ferry_status_t status = make_handles(made, options);
     if (status == FERRY_OK)
         status = start_worker(made);
     fy_ucx_depth--;
@@ -80,6 +100,12 @@ ferry_status_t fy_worker_create(const fy_worker_options_t *options, fy_worker_t 
         return status;
     }
     made->takes_gpu_memory = fy_context_takes_gpu_memory(made->context);
+    made->misses_events =
+        options->half_shared && (fy_context_media(made->context) & 1U << FY_MEDIUM_SHARED_MEMORY);
+    if (made->misses_events)
+        fy_warn_once("some ranks share an IPC namespace, but not a network or PID namespace. UCX's "
+                     "shared memory cannot wake or find such a peer, so this rank polls while it "
+                     "is idle; connect them by a network, and leave UCX_TLS unset");
     *worker = made;
     return FERRY_OK;
 }
@@ -126,7 +152,7 @@ int fy_worker_arm(fy_worker_t *worker)
     fy_ucx_depth++;
     ucs_status_t result = ucp_worker_arm(worker->handle);
     fy_ucx_depth--;
-    return result == UCS_OK ? worker->descriptor : -1;
+    return result == UCS_OK && !worker->misses_events ? worker->descriptor : -1;
 }
 
 static void on_sent(void *request, ucs_status_t result, void *argument)

@@ -58,7 +58,8 @@ bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool remote_peers);
 /* Returns whether anything happened. */
 bool fy_worker_progress(fy_worker_t *worker);
 
-/* A descriptor that turns readable at the next event, or -1 if events are waiting already. */
+/* A descriptor that turns readable at the next event, or -1 if events are waiting already or
+ * would not show there. */
 int fy_worker_arm(fy_worker_t *worker);
 
 fy_outcome_t fy_worker_fetch(fy_worker_t *worker, void *rendezvous, void *buffer, size_t bytes,

@@ -81,13 +81,13 @@ static int offer_netifs(const fy_hello_t *hello, const uint8_t *netifs, size_t b
     struct {
         fy_wire_header_t frame;
         fy_record_t record;
-        fy_network_t network;
+        fy_place_t place;
+        fy_netif_t netifs[32];
     } offer = {
         .record = {FY_RECORD_MAGIC, FY_PROTOCOL_VERSION, hello->rank, hello->size, FERRY_OK}};
-    bytes = bytes < sizeof offer.network.netifs ? bytes : sizeof offer.network.netifs;
-    memcpy(offer.network.netifs, netifs, bytes);
-    offer.network.netif_count = (uint32_t)(bytes / sizeof(fy_netif_t));
-    bytes += sizeof offer.record + offsetof(fy_network_t, netifs);
+    bytes = bytes < sizeof offer.netifs ? bytes : sizeof offer.netifs;
+    memcpy(offer.netifs, netifs, bytes);
+    bytes += sizeof offer.record + sizeof offer.place;
     offer.frame = (fy_wire_header_t){FY_WIRE_MAGIC, FY_WIRE_RECORD, (uint32_t)bytes};
     return connection(hello, sizeof *hello, &offer, sizeof offer.frame + bytes);
 }
@@ -168,13 +168,13 @@ static void start_up(void)
                                     .size = size_of_job(),
                                     .root_host = "127.0.0.1",
                                     .root_port = 1};
-    char devices[FY_DEVICE_LIST_MAX];
+    fy_paths_t paths;
     fy_bootstrap_t *bootstrap;
     fy_gathered_t all;
     if (fy_bootstrap_open(&config, &settings, &bootstrap) != FERRY_OK)
         return;
     if (world.mode & NETIFS) {
-        fy_interfaces_choose(bootstrap, FERRY_OK, devices);
+        fy_interfaces_choose(bootstrap, FERRY_OK, &paths);
     } else if (fy_bootstrap_exchange(bootstrap, FERRY_OK, "blob", 4, &all) == FERRY_OK) {
         for (int rank = 0; rank < settings.size; rank++)
             REQUIRE(all.offsets[rank + 1] - all.offsets[rank] <= FY_BLOB_MAX);

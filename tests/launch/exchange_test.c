@@ -109,10 +109,10 @@ static void lengths_differ(fy_bootstrap_t *bootstrap, int rank)
 
 static void two_ranks_fail(fy_bootstrap_t *bootstrap, int rank)
 {
-    char devices[FY_DEVICE_LIST_MAX];
+    fy_paths_t paths;
     fy_gathered_t all;
     ferry_status_t mine = rank % 2 ? fy_fail(FERRY_ERR_DEVICE, "no GPU %d", rank) : FERRY_OK;
-    ferry_status_t status = fy_interfaces_choose(bootstrap, mine, devices);
+    ferry_status_t status = fy_interfaces_choose(bootstrap, mine, &paths);
     CHECK(status == (rank % 2 ? FERRY_ERR_DEVICE : FERRY_ERR_BOOTSTRAP));
     CHECK(fy_bootstrap_exchange(bootstrap, status, NULL, 0, &all) == status);
     if (rank % 2)
@@ -144,10 +144,10 @@ static void the_allgather_misbehaves(fy_bootstrap_t *bootstrap, int rank)
 
 static void one_host_uses_loopback(fy_bootstrap_t *bootstrap, int rank)
 {
-    char devices[FY_DEVICE_LIST_MAX];
+    fy_paths_t paths;
     (void)rank;
-    CHECK(fy_interfaces_choose(bootstrap, FERRY_OK, devices) == FERRY_OK);
-    CHECK(strcmp(devices, "lo") == 0);
+    CHECK(fy_interfaces_choose(bootstrap, FERRY_OK, &paths) == FERRY_OK);
+    CHECK(strcmp(paths.devices, "lo") == 0);
 }
 
 static void check_rank_lists(void)

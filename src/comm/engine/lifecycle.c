@@ -42,11 +42,10 @@ static fy_engine_t *allocate(const fy_settings_t *settings, int rank, int size)
 }
 
 /* Everything that can fail on one rank alone happens here, so that the exchange can report it. */
-static ferry_status_t equip(fy_engine_t *engine, const char *net_devices, fy_rank_info_t *mine,
-                            ferry_comm_t **world)
+static ferry_status_t equip(fy_engine_t *engine, fy_rank_info_t *mine, ferry_comm_t **world)
 {
-    ferry_status_t status = fy_transport_open_unlocked(&engine->transport, net_devices,
-                                                       fy_is_gpu_direct(&engine->requests), mine);
+    ferry_status_t status =
+        fy_transport_open_unlocked(&engine->transport, fy_is_gpu_direct(&engine->requests), mine);
     if (status == FERRY_OK)
         status = fy_comm_add(&engine->requests, engine->core.size, world);
     if (status == FERRY_OK)
@@ -116,11 +115,12 @@ static ferry_status_t add_members(fy_engine_t *engine, const fy_rank_info_t *min
     return FERRY_OK;
 }
 
-static ferry_status_t join(fy_engine_t *engine, fy_bootstrap_t *bootstrap, const char *net_devices,
+static ferry_status_t join(fy_engine_t *engine, fy_bootstrap_t *bootstrap, const fy_paths_t *paths,
                            ferry_comm_t **world)
 {
     fy_rank_info_t mine;
-    ferry_status_t status = equip(engine, net_devices, &mine, world);
+    engine->transport.paths = *paths;
+    ferry_status_t status = equip(engine, &mine, world);
     status = exchange_infos(engine, bootstrap, status, &mine);
     if (status != FERRY_OK)
         return status;
@@ -135,7 +135,7 @@ static ferry_status_t join(fy_engine_t *engine, fy_bootstrap_t *bootstrap, const
     }
     fy_unlock(&engine->core);
     if (status == FERRY_OK)
-        fy_tcp_threads_start_unlocked(&engine->transport, net_devices, engine->progress.cores);
+        fy_tcp_threads_start_unlocked(&engine->transport, engine->progress.cores);
     return status;
 }
 
@@ -149,15 +149,15 @@ ferry_status_t fy_engine_create_unlocked(const ferry_config_t *config,
     if (status != FERRY_OK)
         return status;
 
-    char net_devices[FY_DEVICE_LIST_MAX];
+    fy_paths_t paths;
     fy_engine_t *engine = NULL;
     if (mine == FERRY_OK) {
         engine = allocate(settings, fy_bootstrap_rank(bootstrap), fy_bootstrap_size(bootstrap));
         mine = engine ? FERRY_OK : fy_fail_memory("a communicator");
     }
-    status = fy_interfaces_choose(bootstrap, mine, net_devices);
+    status = fy_interfaces_choose(bootstrap, mine, &paths);
     if (engine && status == FERRY_OK)
-        status = join(engine, bootstrap, net_devices, world);
+        status = join(engine, bootstrap, &paths, world);
     fy_bootstrap_close(bootstrap);
     if (!engine)
         return mine;
@@ -167,7 +167,7 @@ ferry_status_t fy_engine_create_unlocked(const ferry_config_t *config,
     }
     fy_exit_register(engine);
     fy_log(FERRY_LOG_INFO, "rank %d of %d is up, with the network devices: %s", engine->core.rank,
-           engine->core.size, net_devices[0] ? net_devices : "all");
+           engine->core.size, paths.devices[0] ? paths.devices : "all");
     fy_progress_go_unlocked(engine);
     return FERRY_OK;
 }

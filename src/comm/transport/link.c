@@ -40,6 +40,16 @@ static const char *own_shortage(const fy_link_t *link)
     return fy_ucx_shortage(link->frames_taken ? fy_now() - RECENTLY : link->transport->start);
 }
 
+static void fail_unreached(fy_link_t *link, ferry_status_t status, const char *cause)
+{
+    const char *obstacle = link->transport->paths.obstacle;
+    fy_link_fail(link, status,
+                 "its process (%d on %s) has never been reached: %s; %s%sit may have ended or run "
+                 "out of descriptors, a firewall may stop UCX's ports (UCX_TCP_PORT_RANGE), or "
+                 "UCX_NET_DEVICES may name the wrong interface",
+                 link->pid, link->host, cause, obstacle, obstacle[0] ? ". Otherwise " : "");
+}
+
 void fy_link_fail_ucx(fy_link_t *link, ferry_status_t status, const char *cause)
 {
     const fy_transport_t *transport = link->transport;
@@ -61,10 +71,7 @@ void fy_link_fail_ucx(fy_link_t *link, ferry_status_t status, const char *cause)
         fy_link_fail(link, status, "its process (%d on %s) has died or cannot be reached: %s",
                      link->pid, link->host, cause);
     else
-        fy_link_fail(link, status,
-                     "its process (%d on %s) has never been reached: %s; unless it has ended or "
-                     "run out of descriptors, check UCX_NET_DEVICES and the firewall",
-                     link->pid, link->host, cause);
+        fail_unreached(link, status, cause);
 }
 
 void fy_link_fail_silent(fy_link_t *link)
@@ -117,7 +124,11 @@ void fy_link_open(fy_link_t *link)
                          ferry_last_error());
     core->wakeup.unarmed = true;
     link->medium = fy_endpoint_medium(&link->endpoint);
-    if (link->medium == FY_MEDIUM_SHARED_MEMORY && link->control && core->settings.rings)
+    bool by_memory = link->medium == FY_MEDIUM_SHARED_MEMORY ||
+                     (transport->wakes_by_network && !fy_link_is_self(link));
+    if (by_memory && link->control && core->settings.rings)
         link->ring = fy_control_claim_ring(link->control, core->size);
+    if (link->ring.ring)
+        link->medium = FY_MEDIUM_SHARED_MEMORY;
     transport->links_on_ucx += !link->ring.ring;
 }

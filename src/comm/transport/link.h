@@ -2,6 +2,7 @@
 #ifndef FERRY_COMM_TRANSPORT_LINK_H
 #define FERRY_COMM_TRANSPORT_LINK_H
 
+#include "bootstrap/interfaces.h"
 #include "comm/core/core.h"
 #include "comm/transport/frame.h"
 #include "comm/transport/rank_info.h"
@@ -97,6 +98,8 @@ struct fy_transport {
         fy_tcp_thread_t threads[FY_TCP_THREADS_MAX];
     } tcp;
     int64_t start;
+    fy_paths_t paths;
+    bool wakes_by_network; /* rings are in use although UCX has no shared memory */
 };
 
 /* Connects unless that has been tried. A failure fails the link. */

@@ -1,6 +1,7 @@
 #include "comm/transport/tcp_thread.h"
 
 #include "comm/transport/tcp_lane.h"
+#include "comm/transport/transport.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -59,15 +60,11 @@ static void *run_thread(void *argument)
     }
 }
 
-static ferry_status_t start_unlocked(fy_tcp_thread_t *thread, fy_transport_t *transport,
-                                     const char *net_devices)
+static ferry_status_t start_unlocked(fy_tcp_thread_t *thread, fy_transport_t *transport)
 {
-    fy_worker_options_t options = {
-        .net_devices = net_devices,
-        .tcp_only = true,
-        .on_arrival = fy_lane_receive_unlocked,
-        .context = transport,
-    };
+    fy_worker_options_t options = fy_transport_options(transport);
+    options.tcp_only = true;
+    options.on_arrival = fy_lane_receive_unlocked;
     thread->core = transport->core;
     fy_list_init(&thread->due);
     ferry_status_t status = fy_worker_create(&options, &thread->worker);
@@ -99,8 +96,7 @@ static unsigned count_wanted(const fy_settings_t *settings, unsigned cores)
     return count > 1 ? FY_MIN(count, USUAL_COUNT) : 0;
 }
 
-void fy_tcp_threads_start_unlocked(fy_transport_t *transport, const char *net_devices,
-                                   unsigned cores)
+void fy_tcp_threads_start_unlocked(fy_transport_t *transport, unsigned cores)
 {
     fy_core_t *core = transport->core;
     unsigned local_size = 1;
@@ -111,11 +107,11 @@ void fy_tcp_threads_start_unlocked(fy_transport_t *transport, const char *net_de
         strangers |= !locality->same_zone;
     }
     unsigned wanted = core->size > 1 ? count_wanted(&core->settings, cores / local_size) : 0;
-    if (!wanted || !fy_worker_relies_on_tcp(transport->worker, strangers))
+    if (!wanted || (transport->wakes_by_network && !strangers) ||
+        !fy_worker_relies_on_tcp(transport->worker, strangers))
         return;
     unsigned count = 0;
-    while (count < wanted &&
-           start_unlocked(&transport->tcp.threads[count], transport, net_devices) == FERRY_OK)
+    while (count < wanted && start_unlocked(&transport->tcp.threads[count], transport) == FERRY_OK)
         count++;
     if (count < wanted)
         fy_warn_once("only %u of %u threads for TCP could start (FERRY_TCP_THREADS): %s", count,

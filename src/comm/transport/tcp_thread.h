@@ -9,8 +9,7 @@
 
 /* Once the links know their peers. Ferry's threads have `cores` to run on. Failing to start one
  * costs only speed. */
-void fy_tcp_threads_start_unlocked(fy_transport_t *transport, const char *net_devices,
-                                   unsigned cores);
+void fy_tcp_threads_start_unlocked(fy_transport_t *transport, unsigned cores);
 
 /* The first ends the threads. The second then fails what they were sending, and frees the lanes. */
 void fy_tcp_threads_stop_unlocked(fy_transport_t *transport);

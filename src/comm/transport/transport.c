@@ -33,8 +33,18 @@ bool fy_transport_init(fy_transport_t *transport, fy_core_t *core, const fy_link
     return transport->links;
 }
 
-ferry_status_t fy_transport_open_unlocked(fy_transport_t *transport, const char *net_devices,
-                                          bool gpu_direct, fy_rank_info_t *mine)
+fy_worker_options_t fy_transport_options(fy_transport_t *transport)
+{
+    return (fy_worker_options_t){
+        .net_devices = transport->paths.devices,
+        .ipv6 = transport->paths.ipv6,
+        .patience = transport->core->settings.peer_timeout,
+        .context = transport,
+    };
+}
+
+ferry_status_t fy_transport_open_unlocked(fy_transport_t *transport, bool gpu_direct,
+                                          fy_rank_info_t *mine)
 {
     fy_core_t *core = transport->core;
     fy_control_name_t name;
@@ -43,13 +53,12 @@ ferry_status_t fy_transport_open_unlocked(fy_transport_t *transport, const char 
         core->wakeup.asleep = &transport->control->asleep;
     fy_rank_info_write(mine, &core->settings, core->size, name);
 
-    fy_worker_options_t options = {
-        .net_devices = net_devices,
-        .gpu_pointers = gpu_direct && mine->gpu_count,
-        .system_v = transport->control,
-        .on_arrival = fy_channel_receive,
-        .context = transport,
-    };
+    fy_worker_options_t options = fy_transport_options(transport);
+    options.gpu_pointers = gpu_direct && mine->gpu_count;
+    options.system_v = transport->control;
+    options.half_shared = transport->paths.half_shared;
+    options.on_arrival = fy_channel_receive;
+    transport->wakes_by_network = fy_options_avoid_shared_memory(&options);
     return fy_worker_create(&options, &transport->worker);
 }
 

@@ -7,9 +7,12 @@
 /* On zeroed memory. False without memory; fy_transport_free may follow either way. */
 bool fy_transport_init(fy_transport_t *transport, fy_core_t *core, const fy_link_events_t *events);
 
-/* Makes the control block and the worker, and fills `mine`. */
-ferry_status_t fy_transport_open_unlocked(fy_transport_t *transport, const char *net_devices,
-                                          bool gpu_direct, fy_rank_info_t *mine);
+/* What all of this transport's workers have in common. */
+fy_worker_options_t fy_transport_options(fy_transport_t *transport);
+
+/* Makes the control block and the worker, and fills `mine`. Set `paths` first. */
+ferry_status_t fy_transport_open_unlocked(fy_transport_t *transport, bool gpu_direct,
+                                          fy_rank_info_t *mine);
 
 /* Tells a link about its peer, from what that has sent. `blob` must outlive the transport. */
 ferry_status_t fy_link_introduce(fy_link_t *link, char *blob, size_t bytes,
