@@ -4,6 +4,7 @@
 #include "base/list.h"
 #include "ucx/log.h"
 #include "ucx/ports.h"
+#include "ucx/setting.h"
 #include "ucx/version.h"
 
 #include <inttypes.h>
@@ -126,6 +127,12 @@ static void outwait(ucp_config_t *config, int64_t patience)
         suggest_tcp_number(config, "USER_TIMEOUT", seconds + LONGEST_GAP, "s");
 }
 
+/* The two sizes depend on each other, so a user who sets one decides both. */
+static bool user_sets_segments(void)
+{
+    return user_sets("TX_SEG_SIZE") || user_sets("RX_SEG_SIZE");
+}
+
 static void tune_tcp(ucp_config_t *config, const fy_worker_options_t *options)
 {
     outwait(config, options->patience);
@@ -139,10 +146,9 @@ static void tune_tcp(ucp_config_t *config, const fy_worker_options_t *options)
      * descriptor for that. */
     suggest_tcp(config, "PREFER_DEFAULT", "n");
 
-    /* The two sizes depend on each other, so a user who sets one decides both. */
-    if (!user_sets("TX_SEG_SIZE") && !user_sets("RX_SEG_SIZE")) {
-        set_tcp(config, "TX_SEG_SIZE", "288k");
-        set_tcp(config, "RX_SEG_SIZE", "288k");
+    if (!user_sets_segments()) {
+        suggest_tcp_number(config, "TX_SEG_SIZE", FY_TCP_SEGMENT, "");
+        suggest_tcp_number(config, "RX_SEG_SIZE", FY_TCP_SEGMENT, "");
     }
 }
 
@@ -157,6 +163,9 @@ static void apply_defaults(ucp_config_t *config, const fy_worker_options_t *opti
      * /proc with, or if a fabric is down just then. "inf" would change its choice of lanes. */
     if (!user_sets("KEEPALIVE_INTERVAL"))
         ucp_config_modify(config, "KEEPALIVE_INTERVAL", "100000000s");
+
+    /* It only shortens addresses, and holds only if all ranks have it and the same devices. */
+    ucp_config_modify(config, "UNIFIED_MODE", "n");
     tune_tcp(config, options);
     choose_transports(config, options);
 
@@ -186,4 +195,13 @@ ferry_status_t fy_config_make(const fy_worker_options_t *options, ucp_config_t *
     pin_port(*config);
     fy_ucx_clear_error();
     return FERRY_OK;
+}
+
+bool fy_config_value(const char *transport, const char *key, char *value, size_t capacity)
+{
+    if (strcmp(key, "RX_SEG_SIZE") == 0 && !user_sets_segments())
+        return snprintf(value, capacity, "%d", FY_TCP_SEGMENT) > 0;
+    if (strcmp(key, "ERROR_HANDLING") == 0 && !user_sets(key))
+        return snprintf(value, capacity, "y") > 0;
+    return fy_ucx_setting(transport, key, value, capacity);
 }

@@ -7,7 +7,14 @@
 
 #include <ucp/api/ucp.h>
 
+enum {
+    FY_TCP_SEGMENT = 288 << 10 /* holds one fragment */
+};
+
 /* The caller releases `config`. */
 ferry_status_t fy_config_make(const fy_worker_options_t *options, ucp_config_t **config);
+
+/* The value that a size or switch of terms.c has in such a config. False if UCX lacks it. */
+bool fy_config_value(const char *transport, const char *key, char *value, size_t capacity);
 
 #endif

@@ -1,5 +1,6 @@
 #include "ucx/setting.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <uct/api/uct.h>
 
@@ -41,7 +42,11 @@ bool fy_ucx_setting(const char *transport, const char *key, char *value, size_t 
         return false;
     ucs_status_t result = uct_md_iface_config_read(domain, transport, NULL, NULL, &config);
     if (result == UCS_OK) {
+        char nested[64]; /* where shared memory has its keys */
+        snprintf(nested, sizeof nested, "MM_%s", key);
         result = uct_config_get(config, key, value, capacity);
+        if (result != UCS_OK)
+            result = uct_config_get(config, nested, value, capacity);
         uct_config_release(config);
     }
     uct_md_close(domain);

@@ -1,7 +1,6 @@
 /* Which transports UCX has, and which it has chosen for an endpoint. */
 #include "ucx/transports.h"
 
-#include "base/list.h"
 #include "base/log.h"
 #include "ucx/worker.h"
 
@@ -12,33 +11,6 @@
 enum {
     LANES_MAX = 64
 };
-
-/* The transports that carry active messages between workers, by the start of their names. */
-static const struct {
-    const char *prefix;
-    fy_medium_t medium;
-} transports[] = {
-    {"tcp", FY_MEDIUM_TCP},
-    {"sysv", FY_MEDIUM_SHARED_MEMORY},
-    {"posix", FY_MEDIUM_SHARED_MEMORY},
-    {"xpmem", FY_MEDIUM_SHARED_MEMORY},
-    {"rc_", FY_MEDIUM_OTHER},
-    {"dc_", FY_MEDIUM_OTHER},
-    {"ud_", FY_MEDIUM_OTHER},
-    {"srd", FY_MEDIUM_OTHER},
-    {"ugni_", FY_MEDIUM_OTHER},
-};
-
-static bool find_medium(const char *name, fy_medium_t *medium)
-{
-    for (size_t i = 0; i < FY_COUNT(transports); i++) {
-        if (!strncmp(name, transports[i].prefix, strlen(transports[i].prefix))) {
-            *medium = transports[i].medium;
-            return true;
-        }
-    }
-    return false;
-}
 
 /* UCX names its resources only in a printed report, as the last word of each "resource" line. */
 void fy_context_list_resources(ucp_context_h context, fy_text_t *text)
@@ -58,30 +30,27 @@ void fy_context_list_resources(ucp_context_h context, fy_text_t *text)
     free(report);
 }
 
-unsigned fy_context_media(ucp_context_h context)
+uint32_t fy_context_transports(ucp_context_h context)
 {
     char names[8192];
     fy_text_t text = fy_text(names, sizeof names);
     fy_context_list_resources(context, &text);
-    unsigned media = 0;
-    fy_medium_t medium;
-    for (const char *space = names; (space = strchr(space, ' ')); space++) {
-        if (find_medium(space + 1, &medium))
-            media |= 1U << medium;
-    }
-    return media;
+    uint32_t transports = 0;
+    for (const char *space = names; (space = strchr(space, ' ')); space++)
+        transports |= fy_transport_bit(space + 1);
+    return transports;
 }
 
 bool fy_context_relies_on_tcp(ucp_context_h context, bool remote_peers)
 {
-    unsigned media = fy_context_media(context);
-    if (!media)
+    uint32_t transports = fy_context_transports(context);
+    if (!transports)
         fy_warn_once_later(
             "UCX %s lists no transport that Ferry knows, so no threads for TCP start",
             ucp_get_version_string());
     if (remote_peers)
-        media &= ~(1U << FY_MEDIUM_SHARED_MEMORY);
-    return media == 1U << FY_MEDIUM_TCP;
+        transports &= ~fy_transports_of(FY_MEDIUM_SHARED_MEMORY);
+    return transports == fy_transports_of(FY_MEDIUM_TCP);
 }
 
 static void add_name(fy_text_t *text, const char *name)
@@ -157,9 +126,12 @@ fy_medium_t fy_endpoint_medium(const fy_endpoint_t *endpoint)
     char names[128];
     fy_text_t text = fy_text(names, sizeof names);
     fy_endpoint_transports(endpoint, &text);
-    fy_medium_t medium = FY_MEDIUM_OTHER;
-    if (!endpoint->handle || !strncmp(names, "self", 4) || find_medium(names, &medium))
-        return medium;
+    uint32_t first = fy_transport_bit(names);
+    if (!endpoint->handle || !strncmp(names, "self", 4) ||
+        (first & fy_transports_of(FY_MEDIUM_OTHER)))
+        return FY_MEDIUM_OTHER;
+    if (first)
+        return first & fy_transports_of(FY_MEDIUM_TCP) ? FY_MEDIUM_TCP : FY_MEDIUM_SHARED_MEMORY;
     fy_warn_once_later(
         "UCX %s connects over a transport that Ferry does not know (%s), so long messages "
         "go eagerly, as over TCP",

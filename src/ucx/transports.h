@@ -10,8 +10,8 @@
 /* Adds a space and "transport/device" for each. */
 void fy_context_list_resources(ucp_context_h context, fy_text_t *text);
 
-/* A bit for each fy_medium_t that it has a known transport for. */
-unsigned fy_context_media(ucp_context_h context);
+/* The set of those that kinds.h knows. */
+uint32_t fy_context_transports(ucp_context_h context);
 bool fy_context_relies_on_tcp(ucp_context_h context, bool remote_peers);
 
 #endif

@@ -100,8 +100,8 @@ ferry_status_t fy_worker_create(const fy_worker_options_t *options, fy_worker_t 
         return status;
     }
     made->takes_gpu_memory = fy_context_takes_gpu_memory(made->context);
-    made->misses_events =
-        options->half_shared && (fy_context_media(made->context) & 1U << FY_MEDIUM_SHARED_MEMORY);
+    made->misses_events = options->half_shared && (fy_context_transports(made->context) &
+                                                   fy_transports_of(FY_MEDIUM_SHARED_MEMORY));
     if (made->misses_events)
         fy_warn_once("some ranks share an IPC namespace, but not a network or PID namespace. UCX's "
                      "shared memory cannot wake or find such a peer, so this rank polls while it "
@@ -132,6 +132,14 @@ const void *fy_worker_address(const fy_worker_t *worker, size_t *bytes)
 bool fy_worker_takes_gpu_memory(const fy_worker_t *worker)
 {
     return worker->takes_gpu_memory;
+}
+
+void fy_worker_terms(const fy_worker_t *worker, const fy_worker_options_t *options,
+                     fy_terms_t *terms)
+{
+    fy_ucx_depth++;
+    fy_terms_read(fy_context_transports(worker->context), options, terms);
+    fy_ucx_depth--;
 }
 
 bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool remote_peers)

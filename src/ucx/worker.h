@@ -5,7 +5,9 @@
 #define FERRY_UCX_WORKER_H
 
 #include "base/text.h"
+#include "ucx/kinds.h"
 #include "ucx/options.h"
+#include "ucx/terms.h"
 
 #include <stdbool.h>
 
@@ -41,16 +43,14 @@ enum {
     FY_GPU_MEMORY = 4
 };
 
-typedef enum {
-    FY_MEDIUM_OTHER, /* a fabric, or the way to the worker itself */
-    FY_MEDIUM_SHARED_MEMORY,
-    FY_MEDIUM_TCP
-} fy_medium_t;
-
 ferry_status_t fy_worker_create(const fy_worker_options_t *options, fy_worker_t **worker);
 void fy_worker_destroy(fy_worker_t *worker);
 const void *fy_worker_address(const fy_worker_t *worker, size_t *bytes);
 bool fy_worker_takes_gpu_memory(const fy_worker_t *worker);
+
+/* `options` are those that it was made with. */
+void fy_worker_terms(const fy_worker_t *worker, const fy_worker_options_t *options,
+                     fy_terms_t *terms);
 
 /* Whether it has nothing better than TCP for some peers. `remote_peers` share no memory with it. */
 bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool remote_peers);

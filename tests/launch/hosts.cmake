@@ -5,3 +5,8 @@ endif()
 
 launch_cases(shortages Shortages)
 launch_cases(shortages ClosedStdio)
+launch_cases(ucx_settings Differences)
+launch_cases(ucx_settings PortRange netns)
+launch_cases(networks Layouts netns)
+launch_cases(networks Outage netns)
+launch_cases(networks LongOutage netns long)

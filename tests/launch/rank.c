@@ -108,6 +108,8 @@ static void ring(long mebibytes)
     const char *host = pass_ring(FERRY_MEMORY_HOST, bytes, 1);
     const char *device = pass_ring(FERRY_MEMORY_DEVICE, bytes, 2);
     int connected = 0;
+    ferry_peer_info_t next = {.struct_size = sizeof next};
+    must(ferry_peer_info(comm, (rank + 1) % size, &next));
     for (int peer = 0; peer < size; peer++) {
         ferry_peer_info_t info = {.struct_size = sizeof info};
         must(ferry_peer_info(comm, peer, &info));
@@ -116,8 +118,9 @@ static void ring(long mebibytes)
     int local_rank = ferry_local_rank(comm);
     int local_size = ferry_local_size(comm);
     destroy();
-    printf("ok rank=%d size=%d local_rank=%d local_size=%d host=%s device=%s connected=%d\n", rank,
-           size, local_rank, local_size, host, device, connected);
+    printf("ok rank=%d size=%d local_rank=%d local_size=%d host=%s device=%s connected=%d "
+           "transports=%s\n",
+           rank, size, local_rank, local_size, host, device, connected, next.transports);
 }
 
 static int entries_in(const char *path)
@@ -357,6 +360,14 @@ static void daemonic_later(long fd)
     finish();
 }
 
+static void describe(long unused)
+{
+    char text[8192];
+    (void)unused;
+    ferry_describe(text, sizeof text);
+    puts(text);
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -376,6 +387,7 @@ int main(int argc, char **argv)
         {"spent_later", spent_later},
         {"waiting", waiting},
         {"daemonic", daemonic},
+        {"describe", describe},
         {"daemonic_later", daemonic_later},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);

@@ -202,14 +202,12 @@ class Routes(HostsCase):
     def test_no_usable_interface_is_named(self) -> None:
         hosts = self.make_hosts(2)
         for index, host in enumerate(hosts):
-            # UCX uses the first address, and the bootstrap the second.
-            host.shell(
-                "ip address flush net0; ip address add 10.66.0.1/24 dev net0\n"
-                f"ip address add 10.77.0.{index + 1}/24 dev net0"
-            )
-        job = self.job(hosts, FERRY_PEER_TIMEOUT=2)
-        self.assert_failed(job, "rank ")
-        self.assertRegex(job[0].output, "net0 10.66.0.1 is on another host too.*UCX_NET_DEVICES")
+            host.shell(f"ip address flush net0; ip address add 10.66.{index}.1/24 dev net0")
+            host.shell(f"ip address add fe80::{index + 1}/64 dev net0 nodad")
+        job = self.job(hosts, FERRY_PEER_TIMEOUT=2, FERRY_ROOT="[fe80::1%net0]:5000")
+        self.assert_failed(job, "rank ", "no interface seems to reach")
+        self.assertRegex(job[0].output, "net0 10.66.0.1 has no route.*UCX_NET_DEVICES")
+        self.assertIn("docker0 172.17.0.1 is on another host too", job[0].output)
 
     @needs_open_mpi
     def test_mpirun_across_four_hosts(self) -> None:

@@ -11,6 +11,7 @@
 #include "comm/memory/layout.h"
 #include "comm/request/op_pool.h"
 #include "comm/route/routes.h"
+#include "comm/transport/agreement.h"
 #include "comm/transport/gpu_sharing.h"
 #include "comm/transport/tcp_thread.h"
 #include "comm/transport/transport.h"
@@ -122,6 +123,8 @@ static ferry_status_t join(fy_engine_t *engine, fy_bootstrap_t *bootstrap, const
     engine->transport.paths = *paths;
     ferry_status_t status = equip(engine, &mine, world);
     status = exchange_infos(engine, bootstrap, status, &mine);
+    if (status == FERRY_OK)
+        status = fy_ranks_agree(bootstrap, &engine->rank_infos, &mine);
     if (status != FERRY_OK)
         return status;
 

@@ -1,5 +1,6 @@
 #include "comm/transport/link.h"
 
+#include "comm/transport/channel.h"
 #include "ucx/shortage.h"
 
 #include <stdarg.h>
@@ -43,11 +44,12 @@ static const char *own_shortage(const fy_link_t *link)
 static void fail_unreached(fy_link_t *link, ferry_status_t status, const char *cause)
 {
     const char *obstacle = link->transport->paths.obstacle;
-    fy_link_fail(link, status,
-                 "its process (%d on %s) has never been reached: %s; %s%sit may have ended or run "
-                 "out of descriptors, a firewall may stop UCX's ports (UCX_TCP_PORT_RANGE), or "
-                 "UCX_NET_DEVICES may name the wrong interface",
-                 link->pid, link->host, cause, obstacle, obstacle[0] ? ". Otherwise " : "");
+    fy_link_fail(
+        link, status,
+        "its process (%d on %s) has never been reached: %s; %s%sit may have ended, stopped or run "
+        "out of descriptors, a firewall may stop UCX's ports (UCX_TCP_PORT_RANGE), or "
+        "UCX_NET_DEVICES may name the wrong interface",
+        link->pid, link->host, cause, obstacle, obstacle[0] ? ". Otherwise " : "");
 }
 
 void fy_link_fail_ucx(fy_link_t *link, ferry_status_t status, const char *cause)
@@ -98,6 +100,19 @@ static void on_endpoint_error(fy_endpoint_t *endpoint, const char *cause)
     fy_link_fail_ucx(FY_OWNER(endpoint, fy_link_t, endpoint), FERRY_ERR_PEER, cause);
 }
 
+/* Where the network only wakes the peer, it still carries the first frame, an empty one. The
+ * answer to a goodbye then shows that the connection is complete, and UCX 1.13 can close it. */
+static void claim_ring(fy_link_t *link)
+{
+    if (link->transport->wakes_by_network && !fy_link_is_self(link))
+        fy_link_tell(link, FY_FRAME_CREDIT, 0);
+    else if (link->medium != FY_MEDIUM_SHARED_MEMORY)
+        return;
+    link->ring = fy_control_claim_ring(link->control, link->transport->core->size);
+    if (link->ring.ring)
+        link->medium = FY_MEDIUM_SHARED_MEMORY;
+}
+
 void fy_link_open(fy_link_t *link)
 {
     fy_transport_t *transport = link->transport;
@@ -124,11 +139,7 @@ void fy_link_open(fy_link_t *link)
                          ferry_last_error());
     core->wakeup.unarmed = true;
     link->medium = fy_endpoint_medium(&link->endpoint);
-    bool by_memory = link->medium == FY_MEDIUM_SHARED_MEMORY ||
-                     (transport->wakes_by_network && !fy_link_is_self(link));
-    if (by_memory && link->control && core->settings.rings)
-        link->ring = fy_control_claim_ring(link->control, core->size);
-    if (link->ring.ring)
-        link->medium = FY_MEDIUM_SHARED_MEMORY;
+    if (link->control && core->settings.rings)
+        claim_ring(link);
     transport->links_on_ucx += !link->ring.ring;
 }

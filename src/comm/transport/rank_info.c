@@ -117,3 +117,8 @@ fy_locality_t fy_rank_locality(const fy_rank_info_t *mine, const fy_rank_info_t 
     locality.same_process = locality.same_zone && mine->process == theirs->process;
     return locality;
 }
+
+bool fy_ranks_share_ipc(const fy_rank_info_t *mine, const fy_rank_info_t *theirs)
+{
+    return mine->boot == theirs->boot && mine->ipc_zone >> 32 == theirs->ipc_zone >> 32;
+}

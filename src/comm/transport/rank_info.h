@@ -6,6 +6,7 @@
 #include "base/settings.h"
 #include "comm/transport/control.h"
 #include "device/device.h"
+#include "ucx/terms.h"
 
 /* On the wire it ends after the GPUs that there are, and the worker's address follows. */
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
     uint64_t process;
     uint64_t credit; /* for each sender's eager payload */
     fy_control_name_t control;
+    fy_terms_t terms; /* of the worker, once that exists */
     int32_t pid;
     int32_t route, ipc;
     uint32_t gpus_in_use, gpu_count;
@@ -36,6 +38,9 @@ size_t fy_rank_info_bytes(const fy_rank_info_t *info);
 bool fy_rank_info_read(const char *blob, size_t bytes, fy_rank_info_t *info);
 
 fy_locality_t fy_rank_locality(const fy_rank_info_t *mine, const fy_rank_info_t *theirs);
+
+/* Whether UCX takes their memory for shared, whatever their host names and users. */
+bool fy_ranks_share_ipc(const fy_rank_info_t *mine, const fy_rank_info_t *theirs);
 
 /* Whether each GPU that one uses is known to have peer access to each of the other's. */
 bool fy_ranks_have_peer_access(const fy_rank_info_t *mine, const fy_rank_info_t *theirs);

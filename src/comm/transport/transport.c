@@ -59,7 +59,10 @@ ferry_status_t fy_transport_open_unlocked(fy_transport_t *transport, bool gpu_di
     options.half_shared = transport->paths.half_shared;
     options.on_arrival = fy_channel_receive;
     transport->wakes_by_network = fy_options_avoid_shared_memory(&options);
-    return fy_worker_create(&options, &transport->worker);
+    ferry_status_t status = fy_worker_create(&options, &transport->worker);
+    if (status == FERRY_OK)
+        fy_worker_terms(transport->worker, &options, &mine->terms);
+    return status;
 }
 
 ferry_status_t fy_link_introduce(fy_link_t *link, char *blob, size_t bytes,
