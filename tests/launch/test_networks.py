@@ -34,7 +34,9 @@ def bytes_sent(host: Host) -> int:
 def readdress(hosts: list[Host], script: str) -> None:
     """In the script, $n counts the hosts from 1."""
     for number, host in enumerate(hosts, 1):
-        host.shell(f"n={number}; ip address flush net0; ip address flush lo to 10.0.0.0/8\n{script}")
+        host.shell(
+            f"n={number}; ip address flush net0; ip address flush lo to 10.0.0.0/8\n{script}"
+        )
 
 
 @sandbox.needs_namespaces
@@ -127,7 +129,9 @@ class Layouts(HostsCase):
 
 
 class OutageCase(HostsCase):
-    def outlast(self, seconds: float, sysctl: tuple[str, int], busy: bool, **variables: object) -> None:
+    def outlast(
+        self, seconds: float, sysctl: tuple[str, int], busy: bool, **variables: object
+    ) -> None:
         hosts = self.make_hosts(2)
         for host in hosts:
             host.shell(f"echo {sysctl[1]} >/proc/sys/net/ipv4/{sysctl[0]}")
