@@ -28,16 +28,17 @@ static const term_t table[] = {
     QUEUE_TERMS("posix"),
     QUEUE_TERMS("xpmem"),
 };
-_Static_assert(FY_COUNT(table) == FY_TERM_COUNT, "one value for each term");
+_Static_assert(FY_COUNT(table) == FY_UCX_TERM_COUNT, "one value for each term");
 
 static bool is_switch(const term_t *term)
 {
     return strcmp(term->key, "ERROR_HANDLING") == 0;
 }
 
-void fy_terms_read(uint32_t transports, const fy_worker_options_t *options, fy_terms_t *terms)
+void fy_ucx_terms_read(uint32_t transports, const fy_worker_options_t *options,
+                       fy_ucx_terms_t *terms)
 {
-    *terms = (fy_terms_t){.transports = transports, .any_length = options->gpu_pointers};
+    *terms = (fy_ucx_terms_t){.transports = transports, .any_length = options->gpu_pointers};
     for (size_t i = 0; i < FY_COUNT(table); i++) {
         char value[32];
         size_t number = 0;
@@ -58,7 +59,7 @@ static void add_transports(fy_text_t *text, int rank, uint32_t transports)
     fy_transports_name(transports, text);
 }
 
-static ferry_status_t fail_apart(const fy_terms_t *mine, int rank, const fy_terms_t *theirs,
+static ferry_status_t fail_apart(const fy_ucx_terms_t *mine, int rank, const fy_ucx_terms_t *theirs,
                                  int peer)
 {
     char words[256];
@@ -100,7 +101,7 @@ static ferry_status_t fail_unlike(const term_t *term, int rank, uint32_t mine, i
 }
 
 /* The transports that UCX may choose for the pair. TCP is its last resort. */
-static uint32_t in_use(const fy_terms_t *mine, const fy_terms_t *theirs, bool share_memory)
+static uint32_t in_use(const fy_ucx_terms_t *mine, const fy_ucx_terms_t *theirs, bool share_memory)
 {
     uint32_t tcp = fy_transports_of(FY_MEDIUM_TCP);
     uint32_t common = mine->transports & theirs->transports;
@@ -113,8 +114,8 @@ static uint32_t in_use(const fy_terms_t *mine, const fy_terms_t *theirs, bool sh
     return common & ~tcp ? common & ~tcp : common;
 }
 
-ferry_status_t fy_terms_check(const fy_terms_t *mine, int rank, const fy_terms_t *theirs, int peer,
-                              bool share_memory)
+ferry_status_t fy_ucx_terms_check(const fy_ucx_terms_t *mine, int rank,
+                                  const fy_ucx_terms_t *theirs, int peer, bool share_memory)
 {
     uint32_t used = in_use(mine, theirs, share_memory);
     if (!used)

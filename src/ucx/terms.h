@@ -6,21 +6,22 @@
 #include "ucx/options.h"
 
 enum {
-    FY_TERM_COUNT = 13
+    FY_UCX_TERM_COUNT = 13
 };
 
 /* Ranks exchange it. */
 typedef struct {
     uint32_t transports; /* see kinds.h */
     uint32_t any_length; /* UCX cuts up messages itself, as on the direct route */
-    uint32_t values[FY_TERM_COUNT];
-} fy_terms_t;
+    uint32_t values[FY_UCX_TERM_COUNT];
+} fy_ucx_terms_t;
 
-void fy_terms_read(uint32_t transports, const fy_worker_options_t *options, fy_terms_t *terms);
+void fy_ucx_terms_read(uint32_t transports, const fy_worker_options_t *options,
+                       fy_ucx_terms_t *terms);
 
 /* Fails, naming the variable, unless two ranks can work together. `share_memory` is for ranks with
  * one kernel and IPC namespace. */
-ferry_status_t fy_terms_check(const fy_terms_t *mine, int rank, const fy_terms_t *theirs, int peer,
-                              bool share_memory);
+ferry_status_t fy_ucx_terms_check(const fy_ucx_terms_t *mine, int rank,
+                                  const fy_ucx_terms_t *theirs, int peer, bool share_memory);
 
 #endif

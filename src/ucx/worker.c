@@ -135,10 +135,10 @@ bool fy_worker_takes_gpu_memory(const fy_worker_t *worker)
 }
 
 void fy_worker_terms(const fy_worker_t *worker, const fy_worker_options_t *options,
-                     fy_terms_t *terms)
+                     fy_ucx_terms_t *terms)
 {
     fy_ucx_depth++;
-    fy_terms_read(fy_context_transports(worker->context), options, terms);
+    fy_ucx_terms_read(fy_context_transports(worker->context), options, terms);
     fy_ucx_depth--;
 }
 

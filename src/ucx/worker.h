@@ -50,7 +50,7 @@ bool fy_worker_takes_gpu_memory(const fy_worker_t *worker);
 
 /* `options` are those that it was made with. */
 void fy_worker_terms(const fy_worker_t *worker, const fy_worker_options_t *options,
-                     fy_terms_t *terms);
+                     fy_ucx_terms_t *terms);
 
 /* Whether it has nothing better than TCP for some peers. `remote_peers` share no memory with it. */
 bool fy_worker_relies_on_tcp(const fy_worker_t *worker, bool remote_peers);

@@ -15,8 +15,8 @@ ferry_status_t fy_ranks_agree(fy_bootstrap_t *bootstrap, const fy_gathered_t *in
             return FERRY_OK; /* fy_link_introduce names it */
         alike &= memcmp(&mine->terms, &theirs.terms, sizeof theirs.terms) == 0;
         if (status == FERRY_OK && peer != rank)
-            status = fy_terms_check(&mine->terms, rank, &theirs.terms, peer,
-                                    fy_ranks_share_ipc(mine, &theirs));
+            status = fy_ucx_terms_check(&mine->terms, rank, &theirs.terms, peer,
+                                        fy_ranks_share_ipc(mine, &theirs));
     }
     return alike ? FERRY_OK : fy_bootstrap_exchange(bootstrap, status, NULL, 0, NULL);
 }

@@ -16,7 +16,7 @@ typedef struct {
     uint64_t process;
     uint64_t credit; /* for each sender's eager payload */
     fy_control_name_t control;
-    fy_terms_t terms; /* of the worker, once that exists */
+    fy_ucx_terms_t terms; /* of the worker, once that exists */
     int32_t pid;
     int32_t route, ipc;
     uint32_t gpus_in_use, gpu_count;
