@@ -67,6 +67,10 @@ class Differences(TcpCase):
 class PortRange(TcpCase):
     """Each case has its own ports, since they stay taken after it."""
 
+    def setUp(self) -> None:
+        super().setUp()
+        self.prefix = ["env", "ASAN_OPTIONS=detect_leaks=0"]  # UCX leaks when a port is taken
+
     def test_as_many_ranks_as_ports(self) -> None:
         self.assert_job(self.job(6, UCX_TLS="tcp", UCX_TCP_PORT_RANGE="6000-6005"), 6)
 
