@@ -3,22 +3,11 @@
 
 /* ---- Piles, behind streams that are held ---- */
 
-static void enqueue(trial_t *trial)
-{
-    for (size_t i = 0; i < trial->count; i++) {
-        uint64_t *word = &trial->words[i];
-        ferry_stream_t stream = trial_stream(trial, i);
-        must(trial->leader ? ferry_enqueue_recv(trial->comm, word, sizeof *word, trial->peer,
-                                                (int64_t)i, stream)
-                           : ferry_enqueue_send(trial->comm, word, sizeof *word, trial->peer,
-                                                (int64_t)i, stream));
-    }
-}
-
 static void enqueue_receives(trial_t *trial)
 {
-    if (trial->leader)
-        enqueue(trial);
+    for (size_t i = 0; trial->leader && i < trial->count; i++)
+        must(ferry_enqueue_recv(trial->comm, &trial->words[i], sizeof *trial->words, trial->peer,
+                                (int64_t)i, trial_stream(trial, i)));
 }
 
 static void enqueue_sends(trial_t *trial)
@@ -43,8 +32,8 @@ static void pile_sends(trial_t *trial)
 
 static void pile_matched(trial_t *trial)
 {
-    trial_hold(trial);
-    enqueue(trial);
+    pile_receives(trial);
+    trial_send_backwards(trial);
     trial_barrier(trial);
 }
 
