@@ -14,12 +14,22 @@ typedef struct {
     int numbers[3]; /* those of type, reduction and root that the call has */
 } collective_t;
 
+static bool enter(PyObject *self, fy_py_call_t *call)
+{
+    fy_terms_t terms = ((fy_py_comm_t *)self)->collective_terms;
+    if (!fy_py_enter((fy_py_comm_t *)self, call))
+        return false;
+    fy_terms.label = terms.label;
+    fy_terms.timeout = terms.timeout ? terms.timeout : fy_terms.timeout;
+    return true;
+}
+
 static bool begin(PyObject *self, PyObject *arguments, const char *format, collective_t *c)
 {
     return PyArg_ParseTuple(arguments, format, fy_py_to_stream, &c->stream, fy_py_to_address,
                             &c->send, fy_py_to_address, &c->recv, fy_py_to_size, &c->size,
                             &c->numbers[0], &c->numbers[1], &c->numbers[2]) &&
-           fy_py_enter((fy_py_comm_t *)self, &c->call);
+           enter(self, &c->call);
 }
 
 PyObject *fy_py_barrier(PyObject *self, PyObject *arguments)
@@ -36,7 +46,7 @@ PyObject *fy_py_broadcast(PyObject *self, PyObject *arguments)
     int root;
     if (!PyArg_ParseTuple(arguments, "O&O&O&i", fy_py_to_stream, &c.stream, fy_py_to_address,
                           &c.recv, fy_py_to_size, &c.size, &root) ||
-        !fy_py_enter((fy_py_comm_t *)self, &c.call))
+        !enter(self, &c.call))
         return NULL;
     return fy_py_finish(&c.call, ferry_broadcast(c.call.handle, c.recv, c.size, root, c.stream));
 }
@@ -95,7 +105,7 @@ static PyObject *gather_uneven(PyObject *self, PyObject *arguments, bool rooted)
     size_t *sizes = NULL;
     if (PyList_Size(list) && !(sizes = PyMem_Calloc(ranks, sizeof *sizes)))
         return PyErr_NoMemory();
-    if ((!sizes || read_layout(list, ranks, sizes)) && fy_py_enter((fy_py_comm_t *)self, &c.call))
+    if ((!sizes || read_layout(list, ranks, sizes)) && enter(self, &c.call))
         result = fy_py_finish(&c.call, rooted ? ferry_gather_v(c.call.handle, c.send, c.size,
                                                                c.recv, sizes, NULL, root, c.stream)
                                               : ferry_all_gather_v(c.call.handle, c.send, c.size,
@@ -127,7 +137,7 @@ PyObject *fy_py_all_to_all_v(PyObject *self, PyObject *arguments)
     size_t *layout = PyMem_Calloc(4 * ranks, sizeof *layout);
     if (!layout)
         return PyErr_NoMemory();
-    if (read_layout(list, 4 * ranks, layout) && fy_py_enter((fy_py_comm_t *)self, &c.call))
+    if (read_layout(list, 4 * ranks, layout) && enter(self, &c.call))
         result = fy_py_finish(
             &c.call, ferry_all_to_all_v(c.call.handle, c.send, layout, layout + ranks, c.recv,
                                         layout + 2 * ranks, layout + 3 * ranks, c.stream));

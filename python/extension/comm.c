@@ -2,6 +2,7 @@
 #include "extension.h"
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/settings.h"
 
 #include <stdio.h>
@@ -12,6 +13,23 @@ enum {
     MOST_RANKS_TO_ASK = 64
 };
 
+/* However little patience is left, the peers get this long to answer a goodbye. */
+#define LEAST_PATIENCE (100 * FY_MS)
+
+bool fy_py_check_process(const fy_py_comm_t *comm)
+{
+    if (comm->fork_depth != fy_fork_depth)
+        fy_py_raise(FERRY_ERR_INVALID, "the communicator belongs to the process that this one was "
+                                       "forked from, and a child cannot use it");
+    return comm->fork_depth == fy_fork_depth;
+}
+
+/* Groups share their links, which one group's deadline must therefore not fail. */
+static fy_terms_t terms_of(const fy_py_comm_t *comm)
+{
+    return (fy_terms_t){.timeout = comm->voice ? comm->timeout : 0};
+}
+
 bool fy_py_enter(fy_py_comm_t *comm, fy_py_call_t *call)
 {
     if (!comm->handle) {
@@ -19,6 +37,7 @@ bool fy_py_enter(fy_py_comm_t *comm, fy_py_call_t *call)
         return false;
     }
     comm->calls++;
+    fy_terms = terms_of(comm);
     call->comm = comm;
     call->handle = comm->handle;
     call->thread = PyEval_SaveThread();
@@ -36,14 +55,15 @@ PyObject *fy_py_finish(const fy_py_call_t *call, ferry_status_t status)
     fy_py_leave(call);
     if (status != FERRY_OK)
         return fy_py_comm_raise(call->comm, status, ferry_last_error());
-    return Py_NewRef(Py_None);
+    return fy_py_tell_clashes(call->comm) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *raise_pair(PyObject *pair)
+static PyObject *raise_pair(const fy_py_comm_t *comm, PyObject *pair)
 {
     int status;
     const char *text;
-    return PyArg_ParseTuple(pair, "iy", &status, &text) ? fy_py_raise(status, text) : NULL;
+    return PyArg_ParseTuple(pair, "iy", &status, &text) ? fy_py_raise_in_group(comm, status, text)
+                                                        : NULL;
 }
 
 /* A peer may have given up only because it lost another, so the error lists all that are lost.
@@ -72,10 +92,12 @@ PyObject *fy_py_comm_raise(fy_py_comm_t *comm, ferry_status_t status, const char
     snprintf(copy, sizeof copy, "%s", text);
     if (status == FERRY_ERR_PEER)
         add_lost_ranks(comm, copy, sizeof copy);
-    comm->has_raised |= status != FERRY_ERR_INVALID && status != FERRY_ERR_UNSUPPORTED &&
-                        status != FERRY_ERR_CANCELED;
-    return status == FERRY_ERR_ABORTED && comm->cause ? raise_pair(comm->cause)
-                                                      : fy_py_raise(status, copy);
+    if (status == FERRY_ERR_INVALID || status == FERRY_ERR_UNSUPPORTED)
+        return fy_py_raise(status, copy);
+    comm->has_raised |= status != FERRY_ERR_CANCELED;
+    comm->has_failed |= status != FERRY_ERR_CANCELED && status != FERRY_ERR_SIZE;
+    return status == FERRY_ERR_ABORTED && comm->cause ? raise_pair(comm, comm->cause)
+                                                      : fy_py_raise_in_group(comm, status, copy);
 }
 
 static void abort_quietly(fy_py_comm_t *comm)
@@ -144,6 +166,28 @@ static int64_t effective_timeout(int64_t timeout_ms)
     return fy_settings_read(&settings) == FERRY_OK ? settings.timeout : FY_NEVER;
 }
 
+fy_py_comm_t *fy_py_comm_allocate(PyTypeObject *type)
+{
+    fy_py_comm_t *comm = (fy_py_comm_t *)PyType_GenericAlloc(type, 0);
+    if (!comm)
+        return NULL;
+    fy_list_init(&comm->requests);
+    comm->fork_depth = fy_fork_depth;
+    comm->quarantine = PyList_New(0);
+    if (!comm->quarantine)
+        Py_CLEAR(comm);
+    return comm;
+}
+
+void fy_py_comm_open(fy_py_comm_t *comm, int64_t timeout_ms)
+{
+    comm->rank = ferry_rank(comm->handle);
+    comm->size = ferry_size(comm->handle);
+    comm->local_rank = ferry_local_rank(comm->handle);
+    comm->local_size = ferry_local_size(comm->handle);
+    comm->timeout = effective_timeout(timeout_ms);
+}
+
 static bool start(fy_py_comm_t *comm, ferry_config_t *config, PyObject *function)
 {
     allgather_t allgather = {function, config->size, NULL};
@@ -158,11 +202,7 @@ static bool start(fy_py_comm_t *comm, ferry_config_t *config, PyObject *function
         fy_py_comm_raise(comm, status, ferry_last_error());
     if (PyErr_Occurred())
         return false;
-    comm->rank = ferry_rank(comm->handle);
-    comm->size = ferry_size(comm->handle);
-    comm->local_rank = ferry_local_rank(comm->handle);
-    comm->local_size = ferry_local_size(comm->handle);
-    comm->timeout = effective_timeout(config->timeout_ms);
+    fy_py_comm_open(comm, config->timeout_ms);
     return true;
 }
 
@@ -178,12 +218,8 @@ static PyObject *comm_new(PyTypeObject *type, PyObject *arguments, PyObject *key
         return NULL;
     config.timeout_ms = timeout_ms;
     config.wait = (ferry_wait_mode_t)wait;
-    fy_py_comm_t *comm = (fy_py_comm_t *)PyType_GenericAlloc(type, 0);
-    if (!comm)
-        return NULL;
-    fy_list_init(&comm->requests);
-    comm->quarantine = PyList_New(0);
-    if (!comm->quarantine || !start(comm, &config, allgather))
+    fy_py_comm_t *comm = fy_py_comm_allocate(type);
+    if (comm && !start(comm, &config, allgather))
         Py_CLEAR(comm);
     return (PyObject *)comm;
 }
@@ -196,6 +232,7 @@ static void comm_dealloc(PyObject *self)
     fy_py_comm_t *comm = (fy_py_comm_t *)self;
     PyTypeObject *type = Py_TYPE(self);
     if (comm->handle) {
+        fy_terms = terms_of(comm);
         PyThreadState *thread = PyEval_SaveThread();
         ferry_comm_destroy(comm->handle);
         PyEval_RestoreThread(thread);
@@ -203,6 +240,7 @@ static void comm_dealloc(PyObject *self)
     Py_XDECREF(comm->quarantine);
     Py_XDECREF(comm->cause);
     Py_XDECREF(comm->unseen);
+    Py_XDECREF(comm->voice);
     PyObject_Free(self);
     Py_DECREF((PyObject *)type);
 }
@@ -213,16 +251,23 @@ static PyObject *report_unseen(fy_py_comm_t *comm, ferry_status_t status, const 
     if (comm->has_raised)
         return Py_NewRef(Py_None);
     if (comm->unseen)
-        return raise_pair(comm->unseen);
-    return status == FERRY_OK ? Py_NewRef(Py_None) : fy_py_comm_raise(comm, status, text);
+        return raise_pair(comm, comm->unseen);
+    if (status != FERRY_OK)
+        return fy_py_comm_raise(comm, status, text);
+    return fy_py_tell_clashes(comm) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *comm_close(PyObject *self, PyObject *unused)
+/* Given a number of seconds, it drops what has not ended by then, and reports no failure. */
+static PyObject *comm_close(PyObject *self, PyObject *arguments)
 {
     fy_py_comm_t *comm = (fy_py_comm_t *)self;
     char text[2048];
-    (void)unused;
-    if (!fy_py_await_streams(comm))
+    double patience = -1;
+    if (!PyArg_ParseTuple(arguments, "|d", &patience))
+        return NULL;
+    int64_t deadline = patience < 0 ? FY_NEVER : fy_now() + (int64_t)(patience * 1e9);
+    comm->has_raised |= patience >= 0;
+    if (!fy_py_await_streams(comm, deadline))
         return NULL;
     ferry_comm_t *handle = comm->handle;
     if (!handle)
@@ -232,6 +277,9 @@ static PyObject *comm_close(PyObject *self, PyObject *unused)
         fy_py_pause();
     fy_py_detach_all(comm, handle);
 
+    fy_terms = terms_of(comm);
+    if (patience >= 0)
+        fy_terms.timeout = FY_MAX(deadline - fy_now(), LEAST_PATIENCE);
     PyThreadState *thread = PyEval_SaveThread();
     ferry_status_t status = ferry_comm_destroy(handle);
     snprintf(text, sizeof text, "%s", ferry_last_error());
@@ -261,6 +309,13 @@ static PyObject *comm_check(PyObject *self, PyObject *unused)
     if (!fy_py_enter((fy_py_comm_t *)self, &call))
         return NULL;
     return fy_py_finish(&call, ferry_comm_status(call.handle));
+}
+
+static PyObject *comm_is_in_trouble(PyObject *self, PyObject *unused)
+{
+    const fy_py_comm_t *comm = (fy_py_comm_t *)self;
+    (void)unused;
+    return PyBool_FromLong(comm->has_failed || fy_py_has_given_up(comm));
 }
 
 static PyObject *comm_reap(PyObject *self, PyObject *unused)
@@ -301,11 +356,18 @@ static PyMethodDef methods[] = {
     {"reduce", fy_py_reduce, METH_VARARGS, NULL},
     {"all_reduce", fy_py_all_reduce, METH_VARARGS, NULL},
     {"reduce_scatter", fy_py_reduce_scatter, METH_VARARGS, NULL},
+    {"propose", fy_py_propose, METH_VARARGS, NULL},
+    {"accept", fy_py_accept, METH_O, NULL},
+    {"serve_group", fy_py_serve_group, METH_O, NULL},
+    {"set_timeout", fy_py_set_timeout, METH_VARARGS, NULL},
+    {"set_collective_terms", fy_py_set_collective_terms, METH_VARARGS, NULL},
+    {"holders", fy_py_holders, METH_O, NULL},
+    {"is_in_trouble", comm_is_in_trouble, METH_NOARGS, NULL},
     {"check", comm_check, METH_NOARGS, NULL},
     {"reap", comm_reap, METH_NOARGS, NULL},
     {"dump", comm_dump, METH_NOARGS, NULL},
     {"abort", comm_abort, METH_NOARGS, NULL},
-    {"close", comm_close, METH_NOARGS, NULL},
+    {"close", comm_close, METH_VARARGS, NULL},
     {0},
 };
 

@@ -8,8 +8,22 @@
 #include <Python.h>
 
 #include "base/list.h"
+#include "comm/request/plan.h"
 
 #include <ferry.h>
+#include <stdatomic.h>
+
+enum {
+    FY_PY_LABELS = 32
+};
+
+/* The matches whose labels differed, by that of the message and then that of the receive. Ferry
+ * writes these without the GIL. */
+typedef struct {
+    atomic_bool news;
+    _Atomic uint32_t found[FY_PY_LABELS], told[FY_PY_LABELS];
+    int peers[FY_PY_LABELS][FY_PY_LABELS];
+} fy_py_clashes_t;
 
 typedef struct {
     PyObject ob_base;
@@ -23,6 +37,13 @@ typedef struct {
     PyObject *cause;      /* (status, text) of an abort that this module made */
     PyObject *unseen;     /* (status, text) of the first failure that nobody asked about */
     bool has_raised;
+    bool has_failed; /* it has raised an error after which a job usually ends */
+    unsigned fork_depth;
+
+    /* Only for a process group. */
+    PyObject *voice; /* words the errors and the warnings; see Voice in _core.pyi */
+    fy_terms_t collective_terms;
+    fy_py_clashes_t clashes;
 } fy_py_comm_t;
 
 /* ---- module.c ---- */
@@ -43,6 +64,15 @@ PyObject *fy_py_text(size_t (*write)(void *context, char *text, size_t capacity)
 /* ---- comm.c ---- */
 
 extern PyType_Spec fy_py_comm_spec;
+
+/** A Comm that has no handle yet. */
+fy_py_comm_t *fy_py_comm_allocate(PyTypeObject *type);
+
+/** Fills in what follows from the handle. A `timeout_ms` of zero stands for FERRY_TIMEOUT. */
+void fy_py_comm_open(fy_py_comm_t *comm, int64_t timeout_ms);
+
+/** Raises and returns false in a forked child. */
+bool fy_py_check_process(const fy_py_comm_t *comm);
 
 /** Brackets calls into Ferry, which run without the GIL. */
 typedef struct {
@@ -67,6 +97,20 @@ void fy_py_comm_fail(fy_py_comm_t *comm, ferry_status_t status, const char *text
 /** Lets other threads run for a moment. */
 void fy_py_pause(void);
 
+/* ---- group.c ---- */
+
+PyObject *fy_py_propose(PyObject *self, PyObject *arguments);
+PyObject *fy_py_accept(PyObject *self, PyObject *list);
+PyObject *fy_py_serve_group(PyObject *self, PyObject *voice);
+PyObject *fy_py_set_timeout(PyObject *self, PyObject *arguments);
+PyObject *fy_py_set_collective_terms(PyObject *self, PyObject *arguments);
+
+/** Raises `text` in the words of the communicator's group, if it serves one. */
+PyObject *fy_py_raise_in_group(const fy_py_comm_t *comm, ferry_status_t status, const char *text);
+
+/** Tells the group of labels that have differed. Returns false if that raised. */
+bool fy_py_tell_clashes(fy_py_comm_t *comm);
+
 /* ---- request.c ---- */
 
 extern PyType_Spec fy_py_request_spec;
@@ -78,8 +122,15 @@ PyObject *fy_py_recv(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
 /** Ends the finished requests that the caller has dropped, which releases their buffers. */
 void fy_py_reap(fy_py_comm_t *comm);
 
-/** Waits for the transfers that a stream waits for. Returns false if a signal handler raised. */
-bool fy_py_await_streams(fy_py_comm_t *comm);
+/** Lists the pending requests whose owner is `object`, or a tuple that starts with it. */
+PyObject *fy_py_holders(PyObject *self, PyObject *object);
+
+/** Whether this thread has begun to wait for a transfer that has still not ended. */
+bool fy_py_has_given_up(const fy_py_comm_t *comm);
+
+/** Waits for the transfers that a stream waits for, and aborts at `deadline`. Returns false if a
+ *  signal handler raised. */
+bool fy_py_await_streams(fy_py_comm_t *comm, int64_t deadline);
 
 /** Before ferry_comm_destroy: ends the requests that have finished, and detaches the others. */
 void fy_py_detach_all(fy_py_comm_t *comm, ferry_comm_t *handle);

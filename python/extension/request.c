@@ -23,6 +23,8 @@ typedef struct {
     size_t bytes;
     ferry_message_t got; /* the outcome; before that, FERRY_PENDING with the posted peer and tag */
     char *why;
+    fy_stopwatch_t watched; /* since the first call of `watch` */
+    unsigned long waiter;   /* the last thread that began to wait for it on the host */
     bool sends, stream_waited, seen;
     bool busy; /* a thread uses `handle` without the GIL */
 } request_t;
@@ -104,7 +106,8 @@ static const char *why_of(const request_t *request)
 static PyObject *answer(request_t *request)
 {
     if (request->got.status <= FERRY_PENDING)
-        return PyBool_FromLong(request->got.status == FERRY_OK);
+        return fy_py_tell_clashes(request->comm) ? PyBool_FromLong(request->got.status == FERRY_OK)
+                                                 : NULL;
     request->seen = true;
     return fy_py_comm_raise(request->comm, request->got.status, why_of(request));
 }
@@ -150,23 +153,24 @@ static bool to_number(PyObject *object, const char *name, long long largest, lon
     return false;
 }
 
-/* The arguments are address, bytes, peer, tag, stream, owner and, for a receive, exact. */
+/* The arguments are address, bytes, peer, tag, stream, owner, label and, for a receive, exact. */
 static bool read_post(const fy_py_comm_t *comm, PyObject *const *arguments, Py_ssize_t count,
-                      ferry_op_t *op, ferry_stream_t *stream)
+                      ferry_op_t *op, ferry_stream_t *stream, long long *label)
 {
     long long peer, tag;
-    if (count != (op->kind == FERRY_OP_SEND ? 6 : 7)) {
+    if (count != (op->kind == FERRY_OP_SEND ? 7 : 8)) {
         PyErr_Format(PyExc_TypeError, "a post cannot take %zd arguments", count);
         return false;
     }
     if (!fy_py_to_address(arguments[0], &op->buffer) || !fy_py_to_size(arguments[1], &op->bytes) ||
         !to_number(arguments[2], "peer", comm->size - 1, &peer) ||
         !to_number(arguments[3], "tag", FERRY_TAG_MAX, &tag) ||
-        !fy_py_to_stream(arguments[4], stream))
+        !fy_py_to_stream(arguments[4], stream) ||
+        !to_number(arguments[6], "label", FY_PY_LABELS - 1, label))
         return false;
     op->peer = (int)peer;
     op->tag = tag;
-    op->flags = op->kind == FERRY_OP_RECV && arguments[6] == Py_True ? FERRY_OP_EXACT : 0;
+    op->flags = op->kind == FERRY_OP_RECV && arguments[7] == Py_True ? FERRY_OP_EXACT : 0;
     return true;
 }
 
@@ -176,7 +180,8 @@ static PyObject *post(fy_py_comm_t *comm, PyObject *const *arguments, Py_ssize_t
     ferry_op_t op = {.struct_size = sizeof op, .kind = kind};
     ferry_stream_t stream;
     fy_py_call_t call;
-    if (!read_post(comm, arguments, count, &op, &stream))
+    long long label;
+    if (!read_post(comm, arguments, count, &op, &stream, &label))
         return NULL;
     if (comm->pending >= comm->reap_at)
         fy_py_reap(comm);
@@ -193,6 +198,7 @@ static PyObject *post(fy_py_comm_t *comm, PyObject *const *arguments, Py_ssize_t
         Py_DECREF((PyObject *)request);
         return NULL;
     }
+    fy_terms.label = (uint8_t)label;
     ferry_status_t status = ferry_post(call.handle, &op, 1, stream, &request->handle);
     fy_py_leave(&call);
     if (status != FERRY_OK) {
@@ -232,13 +238,17 @@ static void put_back(request_t *request, const fy_py_call_t *call)
     request->busy = false;
 }
 
-/* Returns false if a signal handler raised. */
+/* Returns false if it has raised, as a signal handler may. */
 static bool wait_until(request_t *request, int64_t deadline)
 {
     while (request->got.status == FERRY_PENDING) {
         outcome_t outcome = {.request = request};
         fy_py_call_t call;
         int64_t left = FY_MAX(deadline - fy_now(), 0);
+        if (!fy_py_check_process(request->comm))
+            return false;
+        if (left)
+            request->waiter = PyThread_get_thread_ident();
         if (take(request, &call)) {
             ask(call.handle, left < SLICE_MS * FY_MS ? (left + FY_MS - 1) / FY_MS : SLICE_MS,
                 &outcome);
@@ -255,23 +265,46 @@ static bool wait_until(request_t *request, int64_t deadline)
     return true;
 }
 
+static PyObject *request_test(PyObject *self, PyObject *unused)
+{
+    (void)unused;
+    return wait_until((request_t *)self, 0) ? answer((request_t *)self) : NULL;
+}
+
 static PyObject *request_wait(PyObject *self, PyObject *argument)
 {
+    request_t *request = (request_t *)self;
+    char name[160];
+    char why[320];
     double seconds = PyFloat_AsDouble(argument);
     if (seconds == -1 && PyErr_Occurred())
         return NULL;
     if (!(seconds >= 0))
         return fy_py_raise(FERRY_ERR_INVALID, "timeout is negative or not a number");
-    int64_t deadline = seconds < 1e9 ? fy_now() + (int64_t)(seconds * 1e9) : FY_NEVER;
-    return wait_until((request_t *)self, deadline) ? answer((request_t *)self) : NULL;
+    if (!wait_until(request, seconds < 1e9 ? fy_now() + (int64_t)(seconds * 1e9) : FY_NEVER))
+        return NULL;
+    if (request->got.status != FERRY_PENDING)
+        return answer(request);
+    name_transfer(request, name, sizeof name);
+    snprintf(why, sizeof why, "%s has not ended after %g s", name, seconds);
+    return fy_py_raise_in_group(request->comm, FERRY_PENDING, why);
 }
 
 /* A transfer that is given up could still match later, so the communicator goes with it. */
+static void time_out(const request_t *request, char *why, size_t capacity)
+{
+    char name[160];
+    name_transfer(request, name, sizeof name);
+    snprintf(why, capacity,
+             "%s did not end within the timeout of %g s; the communicator is aborted", name,
+             (double)request->comm->timeout / 1e9);
+    fy_py_comm_fail(request->comm, FERRY_ERR_TIMEOUT, why);
+}
+
 static PyObject *request_finish(PyObject *self, PyObject *unused)
 {
     request_t *request = (request_t *)self;
     fy_py_comm_t *comm = request->comm;
-    char name[160];
     char why[320];
     (void)unused;
     fy_stopwatch_t waited = {.lap_began = fy_now()};
@@ -282,12 +315,24 @@ static PyObject *request_finish(PyObject *self, PyObject *unused)
              fy_stopwatch_lap(&waited, fy_now()) < comm->timeout);
     if (request->got.status != FERRY_PENDING)
         return answer(request);
-    name_transfer(request, name, sizeof name);
-    snprintf(why, sizeof why,
-             "%s did not end within the timeout of %g s; the communicator is aborted", name,
-             (double)comm->timeout / 1e9);
-    fy_py_comm_fail(comm, FERRY_ERR_TIMEOUT, why);
+    time_out(request, why, sizeof why);
     return fy_py_comm_raise(comm, FERRY_ERR_TIMEOUT, why);
+}
+
+/* `finish` for a thread that polls many. Returns whether it has ended, and raises no failure. */
+static PyObject *request_watch(PyObject *self, PyObject *unused)
+{
+    request_t *request = (request_t *)self;
+    char why[320];
+    (void)unused;
+    if (!wait_until(request, 0))
+        return NULL;
+    if (!request->watched.lap_began)
+        request->watched.lap_began = fy_now();
+    if (request->got.status == FERRY_PENDING &&
+        fy_stopwatch_lap(&request->watched, fy_now()) >= request->comm->timeout)
+        time_out(request, why, sizeof why);
+    return PyBool_FromLong(request->got.status != FERRY_PENDING);
 }
 
 /* ---- Waiting on a stream ---- */
@@ -311,7 +356,7 @@ static PyObject *request_enqueue_wait(PyObject *self, PyObject *const *arguments
     fy_py_call_t call;
     if (count != 2 || arguments[0] == Py_None)
         return PyErr_Format(PyExc_TypeError, "enqueue_wait takes a stream and a flag");
-    if (!fy_py_to_stream(arguments[0], &stream))
+    if (!fy_py_to_stream(arguments[0], &stream) || !fy_py_check_process(request->comm))
         return NULL;
     if (!take_when_free(request, &call))
         return answer(request);
@@ -375,6 +420,29 @@ void fy_py_reap(fy_py_comm_t *comm)
     comm->reap_at = 2 * comm->pending + REAP_FROM;
 }
 
+PyObject *fy_py_holders(PyObject *self, PyObject *object)
+{
+    PyObject *list = PyList_New(0);
+    FY_EACH (node, &((fy_py_comm_t *)self)->requests) {
+        request_t *request = FY_OWNER(node, request_t, node);
+        PyObject *owner = request->owner;
+        if (owner && PyTuple_CheckExact(owner))
+            owner = PyTuple_GetItem(owner, 0);
+        if (list && owner == object && PyList_Append(list, (PyObject *)request) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+bool fy_py_has_given_up(const fy_py_comm_t *comm)
+{
+    FY_EACH (node, &comm->requests) {
+        if (FY_OWNER(node, request_t, node)->waiter == PyThread_get_thread_ident())
+            return true;
+    }
+    return false;
+}
+
 /* Returns a new reference, or NULL. */
 static request_t *first_that(fy_py_comm_t *comm, bool stream_waited)
 {
@@ -387,11 +455,15 @@ static request_t *first_that(fy_py_comm_t *comm, bool stream_waited)
 }
 
 /* Ferry keeps the deadline of these. Its destroy would cancel those that are not matched yet. */
-bool fy_py_await_streams(fy_py_comm_t *comm)
+bool fy_py_await_streams(fy_py_comm_t *comm, int64_t deadline)
 {
     bool calm = true;
     for (request_t *request; calm && (request = first_that(comm, true));) {
-        calm = wait_until(request, FY_NEVER);
+        calm = wait_until(request, deadline);
+        if (calm && request->got.status == FERRY_PENDING) {
+            fy_py_comm_fail(comm, FERRY_ERR_ABORTED, "the communicator was closed on this rank");
+            deadline = FY_NEVER;
+        }
         Py_DECREF((PyObject *)request);
     }
     return calm;
@@ -435,15 +507,10 @@ static PyObject *request_message(PyObject *self, PyObject *unused)
                          ferry_route_string(got->route));
 }
 
-static PyObject *request_str(PyObject *self)
-{
-    char name[160];
-    name_transfer((request_t *)self, name, sizeof name);
-    return PyUnicode_FromString(name);
-}
-
 static PyMethodDef methods[] = {
+    {"test", request_test, METH_NOARGS, NULL},
     {"wait", request_wait, METH_O, NULL},
+    {"watch", request_watch, METH_NOARGS, NULL},
     {"finish", request_finish, METH_NOARGS, NULL},
     {"enqueue_wait", (PyCFunction)(void (*)(void))request_enqueue_wait, METH_FASTCALL, NULL},
     {"cancel", request_cancel, METH_NOARGS, NULL},
@@ -453,7 +520,6 @@ static PyMethodDef methods[] = {
 
 static PyType_Slot slots[] = {
     {Py_tp_dealloc, request_dealloc},
-    {Py_tp_str, request_str},
     {Py_tp_methods, methods},
     {0},
 };

@@ -4,14 +4,15 @@ Any exception here would break that import, so this module stands outside the pa
 libferry nor UCX is loaded until a process group asks for them.
 """
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 
-def _create_group(options: Any, _backend_options: object) -> Any:  # noqa: ANN401
-    from ferry.torch import ProcessGroupFerry
+def _create_group(options: Any, backend_options: object) -> Any:  # noqa: ANN401
+    from ferry.torch._creation import create
 
-    return ProcessGroupFerry(options.store, options.group_rank, options.group_size, options.timeout)
+    return create(options, backend_options, sys._getframe(1).f_locals)
 
 
 def _rendezvous(url: str, **keywords: Any) -> Iterator[tuple[Any, int, int]]:  # noqa: ANN401

@@ -93,6 +93,17 @@ def test_survivors_name_a_killed_rank(job: Job, outcome: Outcome) -> None:
         assert re.search(r"(PeerError|RuntimeError): .*\brank 1\b", outcome.logs[rank])
 
 
+@each(Job("cpu", "plain", 1, (str(TESTS / "endings.py"),)))
+def test_the_ways_in_which_a_program_ends(job: Job, outcome: Outcome) -> None:
+    assert outcome.codes == [0]
+    assert sorted(re.findall(r"^rank \d, (.*)", outcome.logs[0], re.MULTILINE)) == [
+        "early_handler: the sum is 2",
+        "early_handler: the sum is 2",
+        "exit: PeerError",
+        "plain_end: the sum is 2",
+    ]
+
+
 @each(*map(importing, itertools.permutations(MODULES)))
 def test_any_order_of_imports_beside_an_mpi_that_uses_ucx(job: Job, outcome: Outcome) -> None:
     assert outcome.codes == [0]

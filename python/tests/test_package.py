@@ -71,6 +71,16 @@ def test_an_uncaught_exception_waits_for_no_transfer() -> None:
     assert result.stderr.endswith("ZeroDivisionError: division by zero\n")
 
 
+def test_an_atexit_handler_that_is_older_than_the_communicator_may_use_it() -> None:
+    result = python("""
+        import atexit
+        atexit.register(lambda: (comm.isend(b"late", 0), print(comm.recv(bytearray(4)).nbytes)))
+        import ferry
+        comm = ferry.Communicator()
+    """)
+    assert (result.stdout, result.stderr) == ("4\n", "")
+
+
 def test_ctrl_c_ends_a_start_that_waits_for_a_rank() -> None:
     result = python("""
         import os, signal, socket, threading, ferry

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from . import _core
+from . import _core, _storage
 from ._errors import InvalidError, UnsupportedError
 
 _LEGACY_STREAM = 1  # CUDA, DLPack and __cuda_array_interface__ agree on it
@@ -92,7 +92,9 @@ def _from_torch(tensor: Any, stream: int | None) -> Buffer:  # noqa: ANN401
         raise InvalidError(
             f"a default stream is the current GPU's, so make {tensor.device} current"
         )
-    return Buffer(tensor.data_ptr(), tensor.nbytes, stream, tensor.untyped_storage())
+    _storage.guard_resize()
+    storage = _storage.storage_of(tensor, tensor.nbytes)
+    return Buffer(tensor.data_ptr(), tensor.nbytes, stream, storage)
 
 
 def _from_cuda_array(array: object, interface: dict[str, Any], stream: int | None) -> Buffer:

@@ -4,17 +4,15 @@ import contextlib
 import math
 import os
 import signal
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
-from . import _core
+from . import _core, _exit, _threads
 from ._buffers import locate, stream_handle
-from ._errors import InvalidError, PendingError
-
-_REAP_SECONDS = 0.05
+from ._errors import InvalidError
 
 
 class Message(NamedTuple):
@@ -35,13 +33,15 @@ class Request:
 
     def test(self) -> Message | None:
         """The outcome, or None while the transfer is under way."""
-        return Message(*self._request.message()) if self._request.wait(0) else None
+        return Message(*self._request.message()) if self._request.test() else None
 
     def wait(self, timeout: float | None = None) -> Message:
         """Waits on the host. After `timeout` seconds it raises PendingError, and may be called
         again. Without one, the communicator's timeout applies."""
-        if not (self._request.finish() if timeout is None else self._request.wait(timeout)):
-            raise PendingError(f"{self._request} has not ended after {timeout:g} s")
+        if timeout is None:
+            self._request.finish()
+        else:
+            self._request.wait(timeout)
         return Message(*self._request.message())
 
     def enqueue_wait(self, stream: object = None) -> None:
@@ -75,7 +75,7 @@ def _fatal_interrupts() -> Iterator[None]:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def _milliseconds(timeout: float | None) -> int:
+def milliseconds(timeout: float | None) -> int:
     if timeout is None:
         return 0
     if not timeout > 0:
@@ -83,33 +83,24 @@ def _milliseconds(timeout: float | None) -> int:
     return math.ceil(timeout * 1000) if timeout < 1e9 else -1
 
 
-def _wait_mode(wait: str | None) -> int:
+def wait_mode(wait: str | None) -> int:
     modes = (None, "park", "poll")  # in the order of ferry_wait_mode_t
     if wait not in modes:
         raise InvalidError(f"wait is {wait!r}, and must be 'park' or 'poll'")
     return modes.index(wait)
 
 
-def _reap(core: _core.Comm, closed: threading.Event) -> None:
-    while not closed.wait(_REAP_SECONDS):
-        core.reap()
-
-
-def _close(core: _core.Comm, closed: threading.Event, reaper: threading.Thread, pid: int) -> None:
+def _close(core: _core.Comm, pid: int, *patience: float) -> None:
     if os.getpid() != pid:  # a forked child has none of Ferry's threads
         return
-    if is_crashing():
+    if _exit.is_crashing():
         core.abort()
-    closed.set()
-    if reaper is not threading.current_thread():
-        reaper.join()
-    with _fatal_interrupts():
-        core.close()
-
-
-def is_crashing() -> bool:
-    """Whether an uncaught exception is ending the program, which must then wait for no peer."""
-    return hasattr(sys, "last_value") and not threading.main_thread().is_alive()
+    try:
+        with _fatal_interrupts():
+            core.close(*patience)
+    finally:
+        _exit.withdraw(core)
+        _threads.remove(core)
 
 
 class Communicator:
@@ -130,21 +121,30 @@ class Communicator:
         size: int = 0,
     ) -> None:
         with contextlib.nullcontext() if allgather else _fatal_interrupts():
-            self._core = core = _core.Comm(
-                allgather, rank, size, _milliseconds(timeout), _wait_mode(wait)
-            )
+            core = _core.Comm(allgather, rank, size, milliseconds(timeout), wait_mode(wait))
+        self._adopt(core)
+
+    @classmethod
+    def _around(cls, core: _core.Comm) -> "Communicator":
+        made = cls.__new__(cls)
+        made._adopt(core)
+        return made
+
+    def _adopt(self, core: _core.Comm) -> None:
+        self._core = core
         self.rank, self.size = core.rank, core.size
         self.local_rank, self.local_size = core.local_rank, core.local_size
-        closed = threading.Event()
-        reaper = threading.Thread(target=_reap, args=(core, closed), name="ferry-reap", daemon=True)
-        reaper.start()
-        self._close = weakref.finalize(self, _close, core, closed, reaper, os.getpid())
+        self._close = partial(_close, core, os.getpid())
+        _threads.add(core)
+        _exit.call_last(core, self._close)
+        weakref.finalize(self, self._close).atexit = False
 
     def isend(self, array: object, peer: int, tag: int = 0, *, stream: object = None) -> Request:
         """Posts a send, which reads `array` after the work that is on `stream` now."""
         address, nbytes, handle, owner, _ = locate(array, stream)
         # The owner includes `self`, so that the communicator is not collected under a transfer.
-        return Request(self._core.send(address, nbytes, peer, tag, handle, (owner, self)), handle)
+        request = self._core.send(address, nbytes, peer, tag, handle, (owner, self), 0)
+        return Request(request, handle)
 
     def irecv(
         self,
@@ -159,7 +159,7 @@ class Communicator:
         address, nbytes, handle, owner, readonly = locate(array, stream)
         if readonly:
             raise InvalidError("the buffer of a receive is read-only")
-        request = self._core.recv(address, nbytes, peer, tag, handle, (owner, self), bool(exact))
+        request = self._core.recv(address, nbytes, peer, tag, handle, (owner, self), 0, bool(exact))
         return Request(request, handle)
 
     def send(self, array: object, peer: int, tag: int = 0, *, stream: object = None) -> Message:

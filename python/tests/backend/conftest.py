@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pytest
 import torch
 import torch.distributed as dist
-from support import CUDA, DEVICE, RANK, SIZE, TIMEOUT, new_group, synchronize
+from support import CUDA, DEVICE, RANK, SIZE, TIMEOUT, meet, new_group, synchronize
 
 
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
@@ -20,8 +20,7 @@ def store() -> dist.Store:
     """The ranks meet here once they have started, which may take longer than TIMEOUT."""
     torch.ones(1, device=DEVICE)
     made = dist.FileStore("store", SIZE)
-    made.set(f"started/{RANK}", "")
-    made.wait([f"started/{rank}" for rank in range(SIZE)])
+    meet(made)
     return made
 
 

@@ -21,6 +21,8 @@ from support import (
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 
+import ferry
+
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 RANKS = range(SIZE)
 OPS = dist.ReduceOp
@@ -233,9 +235,29 @@ def test_ddp_with_buffers_and_unused_parameters() -> None:
     same(model.get_buffer("rank"), pattern(1, 0))
 
 
-def test_split_group_is_refused() -> None:
-    with pytest.raises(RuntimeError, match="split"):
-        dist.split_group(split_ranks=[list(RANKS)])
+def test_sparse_sums() -> None:
+    def entries(rank: int) -> Tensor:
+        """Rank 0 has none, and rank 2 has one twice."""
+        rows = torch.tensor([[[], [3], [0, 3, 0]][rank]], dtype=torch.int64, device=DEVICE)
+        values = pattern(2 * rows.numel(), rank).view(-1, 2)
+        return torch.sparse_coo_tensor(rows, values, (5, 2), check_invariants=True)
+
+    tensor = entries(RANK)
+    dist.all_reduce(tensor)
+    same(tensor.to_dense(), torch.stack([entries(rank).to_dense() for rank in RANKS]).sum(0))
+    with pytest.raises(ferry.SizeError, match="rank 0 and rank 2 differ"):
+        dist.all_reduce(poison(3 + (RANK == 2)).to_sparse())
+
+
+def test_ddp_with_sparse_gradients() -> None:
+    model = nn.Embedding(6, 2, sparse=True, device=DEVICE)
+    wrapped = nn.parallel.DistributedDataParallel(model)
+    for step in range(3):
+        wrapped.zero_grad()
+        wrapped(torch.tensor([RANK + step, 5], device=DEVICE)).sum().backward()
+        uses = torch.tensor([step <= row < step + SIZE for row in range(5)] + [SIZE], device=DEVICE)
+        assert model.weight.grad is not None and model.weight.grad.is_sparse
+        torch.testing.assert_close(model.weight.grad.to_dense(), uses[:, None].expand(6, 2) / SIZE)
 
 
 def test_a_ferry_group_beside_a_gloo_world(store: dist.Store) -> None:
@@ -256,7 +278,8 @@ def test_each_replay_of_a_cuda_graph_is_a_new_collective() -> None:
     with torch.cuda.graph(graph):
         summed = mine.clone()
         dist.all_reduce(summed)
-        dist.all_gather_into_tensor(total, summed[:4].float(), async_op=True).wait()
+        work = dist.all_gather_into_tensor(total, summed[:4].float(), async_op=True)
+        assert work and work.wait()
     for step in range(1, 4):
         mine += 1
         graph.replay()

@@ -10,7 +10,9 @@ import pytest
 import torch
 import torch.distributed as dist
 from support import (
+    BRIEF,
     CUDA,
+    ENDLESS,
     LARGE,
     NEXT,
     PREVIOUS,
@@ -21,18 +23,11 @@ from support import (
     poison,
     premul_sum,
     same,
-    synchronize,
+    settle,
 )
 
 import ferry
 from ferry.torch import ProcessGroupFerry
-
-
-def settle(group: dist.ProcessGroup) -> None:
-    """A wait on a stream returns at once, so its failure is raised by a later call."""
-    assert isinstance(group, ProcessGroupFerry)
-    synchronize()
-    group.communicator.check()
 
 
 @pytest.mark.parametrize("capacity", [0, 4999, 5001])
@@ -77,6 +72,71 @@ def test_the_timeout_is_the_groups() -> None:
         with pytest.raises(ferry.DeadlineError, match="tag 6 from rank 1"):
             dist.recv(poison(4), 1, hasty, tag=6)
             settle(hasty)
+
+
+def _barrier(group: ProcessGroupFerry) -> None:
+    group.barrier(timeout=BRIEF).wait()
+
+
+def _options(group: ProcessGroupFerry) -> None:
+    options = dist.AllreduceOptions()
+    options.timeout = BRIEF
+    group.allreduce([poison(4)], options).wait()
+
+
+def _shortened(group: ProcessGroupFerry) -> None:
+    group.set_timeout(BRIEF)
+    dist.broadcast(poison(4), 1, group)
+
+
+def _future(group: ProcessGroupFerry) -> None:
+    group.set_timeout(BRIEF)
+    with contextlib.suppress(RuntimeError):
+        group.recv([poison(4)], 1).get_future().wait()
+
+
+@pytest.mark.parametrize("call", [_barrier, _options, _shortened, _future])
+def test_a_shorter_timeout_fails_only_its_group(call: Callable[[ProcessGroupFerry], None]) -> None:
+    patient = new_group(timeout=ENDLESS)
+    if RANK == 0:
+        with pytest.raises(ferry.DeadlineError, match=r"of 0\.1 s") as caught:
+            call(patient)
+            settle(patient)
+        assert "FERRY_TIMEOUT" not in str(caught.value)
+    tensor = pattern(4, RANK)
+    dist.all_reduce(tensor)
+    same(tensor, SIZE * pattern(4, 1))
+
+
+def test_a_call_may_wait_longer_than_its_group(group: ProcessGroupFerry) -> None:
+    group.set_timeout(BRIEF)
+    time.sleep(0.4 * (RANK == 1))
+    assert group.barrier(timeout=ENDLESS).wait()
+    group.set_timeout(ENDLESS)
+
+
+def test_a_monitored_barrier_names_who_is_missing(group: ProcessGroupFerry) -> None:
+    group.monitored_barrier(ENDLESS)
+    if RANK == 0:
+        with pytest.raises(ferry.DeadlineError, match=r"^rank 1, rank 2 did not reach"):
+            group.monitored_barrier(BRIEF, wait_all_ranks=True)
+
+
+def test_errors_name_the_group_and_the_ranks_of_the_world() -> None:
+    pair = dist.new_group([1, 2], ENDLESS, group_desc="stages")
+    if RANK == 2:
+        assert isinstance(pair, ProcessGroupFerry)
+        dist.send(torch.ones(2), 1, pair)
+    if RANK == 1:
+        assert isinstance(pair, ProcessGroupFerry)
+        with pytest.raises(ferry.SizeError, match=r'from rank 2 .*group "stages"'):
+            dist.recv(torch.ones(1), 2, pair)
+        for work in pair.recv([torch.ones(1)], 1), pair.barrier():
+            with pytest.raises(ferry.PendingError, match=r'(from rank 2 |collective).*"stages"'):
+                work.wait(BRIEF)
+        pair.set_timeout(BRIEF)
+        with pytest.raises(ferry.DeadlineError, match=r'from rank 2 .*group "stages"'):
+            dist.recv(torch.ones(1), 2, pair)
 
 
 def test_a_start_names_the_missing_rank() -> None:
@@ -127,7 +187,7 @@ def test_refusals_name_their_cause_and_start_nothing() -> None:
         (lambda: dist.isend(tensor, NEXT, tag=2**63), "tag is out of range"),
         (lambda: dist.isend(tensor, SIZE), "peer is out of range"),
         (lambda: dist.isend(torch.ones(2).to_sparse(), NEXT), "sparse"),
-        (lambda: dist.isend(tensor.to("meta"), NEXT), "meta"),
+        (lambda: dist.all_reduce(tensor.to_sparse(), dist.ReduceOp.MAX), "only ReduceOp.SUM"),
         (lambda: dist.all_reduce(tensor.expand(2, SIZE)), "overlap"),
         (lambda: dist.all_reduce(tensor, dist.ReduceOp.BXOR), "BXOR for torch.float32"),
         (lambda: dist.all_reduce(tensor.int(), premul_sum(0.5)), "PREMUL_SUM for torch.int32"),
@@ -137,7 +197,8 @@ def test_refusals_name_their_cause_and_start_nothing() -> None:
         (lambda: dist.reduce_scatter(tensor, [poison(1)] * SIZE), "must have 3"),
         (lambda: dist.all_to_all_single(poison(4), poison(4)), "4 rows"),
         (lambda: dist.all_to_all_single(tensor, poison(3), [1, 1, 2]), "output_split_sizes"),
-        (lambda: world.monitored_barrier(), "monitored_barrier"),
+        (lambda: world.split_group([0, 0]), "not distinct"),
+        (lambda: world.set_timeout(timedelta(0)), "must be positive"),
     ]
     for call, cause in refusals:
         with pytest.raises((ferry.InvalidError, ferry.UnsupportedError), match=cause):

@@ -1,4 +1,5 @@
 import os
+import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -116,6 +117,27 @@ def test_polling_and_futures() -> None:
     doubled = irecv(promised).get_future().then(lambda future: 2 * future.value()[0])
     same(doubled.wait(), 2 * pattern(12, PREVIOUS).view(4, 3))
     assert all(soon(send.is_completed) and send.is_success() for send in sends)
+
+
+def test_futures_take_no_thread_each() -> None:
+    into = torch.zeros(200, 1)
+    futures = [irecv(row, tag).get_future() for tag, row in enumerate(into)]
+    assert threading.active_count() < 20
+    dist.barrier()
+    wait(*[isend(torch.full((1,), float(tag)), tag) for tag in reversed(range(len(into)))])
+    assert [future.wait()[0].item() for future in futures] == list(range(len(into)))
+
+
+def test_a_callback_may_wait_for_another_transfers_future() -> None:
+    def follow(_: object) -> Tensor:
+        isend(torch.full((1,), 7.0), 2)
+        return later.wait()[0]  # type: ignore[no-any-return]
+
+    later = irecv(torch.zeros(1), 2).get_future()
+    chained = irecv(torch.zeros(1), 1).get_future().then(follow)
+    dist.barrier()
+    wait(isend(torch.ones(1), 1))
+    assert chained.wait().item() == 7
 
 
 def test_a_timed_wait_leaves_the_transfer_alone() -> None:

@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -207,15 +208,19 @@ def test_close_finishes_sends_and_raises_what_nobody_saw(comm: Communicator) -> 
         comm.close()
 
 
+def count_threads() -> int:
+    return len(list(Path("/proc/self/task").iterdir()))
+
+
 def test_a_communicator_is_collected_after_its_last_transfer() -> None:
     alone, into = Communicator(allgather=lambda mine: mine, size=1), np.zeros(LARGE, np.int64)
     alone.isend(pattern(LARGE, 0), 0)
     alone.irecv(into, 0)
-    threads, watcher = threading.active_count(), weakref.ref(alone)
+    threads, watcher = count_threads(), weakref.ref(alone)
     del alone
     deadline = time.monotonic() + 10
-    while threading.active_count() >= threads and time.monotonic() < deadline:
+    while count_threads() >= threads and time.monotonic() < deadline:
         time.sleep(0.01)
     assert watcher() is None
-    assert threading.active_count() < threads
+    assert count_threads() < threads
     assert np.array_equal(into, pattern(LARGE, 0))

@@ -5,8 +5,8 @@ PyTorch loads it by itself. Import it only where TORCH_DEVICE_BACKEND_AUTOLOAD i
 
 import _ferry_autoload
 
-from ._group import ProcessGroupFerry
+from ._group import Options, ProcessGroupFerry
 
-__all__ = ["ProcessGroupFerry"]
+__all__ = ["Options", "ProcessGroupFerry"]
 
 _ferry_autoload.register()

@@ -15,7 +15,7 @@ from torch import Tensor
 from .._core import Comm
 from .._errors import InvalidError
 from ._reductions import Reduction, count_of
-from ._runner import Step
+from ._runner import Runner, Step
 from ._tensors import Staging
 
 
@@ -80,6 +80,13 @@ def all_gather_single(core: Comm, staging: Staging, output: Tensor, tensor: Tens
     send, recv = staging.one(tensor, reads=True), staging.one(output, writes=True)
     size = tensor.nbytes
     return lambda stream: core.all_gather(stream, send, recv, size)
+
+
+def all_gather_now(core: Comm, runner: Runner, tensor: Tensor, timeout_ms: int) -> Tensor:
+    """A row for each rank, of a flat CPU tensor that Ferry itself has made."""
+    rows, staging = tensor.new_empty(core.size, len(tensor)), Staging()
+    runner.run(staging, all_gather_single(core, staging, rows, tensor), [], timeout_ms).wait()
+    return rows
 
 
 def all_gather(core: Comm, staging: Staging, outputs: Sequence[Tensor], tensor: Tensor) -> Step:

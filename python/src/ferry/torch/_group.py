@@ -1,28 +1,38 @@
-"""The process group, under the method names that PyTorch's Python and C++ call."""
+"""The process group: its identity, its life, and its place among the others."""
 
-import atexit
+import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from .. import _core
-from .._communicator import Communicator, is_crashing
-from .._errors import InvalidError, UnsupportedError
-from . import _collectives as plan
-from . import _transfers
-from ._runner import Runner, Step
-from ._store import StoreAllgather
-from ._tensors import Staging, only
+from .. import _exit, _storage
+from .._communicator import milliseconds
+from .._errors import DeadlineError, InvalidError, PeerError, UnsupportedError
+from ._detail import Checker
+from ._dispatch import Router
+from ._ending import Teardown, seconds_until
+from ._operations import Operations
+from ._runner import Runner
+from ._start import Candidate, start
+from ._voice import Voice, list_ranks
 
-Tensors = list[Tensor]
-_Item = TypeVar("_Item")
+_live: list["ProcessGroupFerry"] = []  # oldest first
+_teardown = Teardown()
+os.register_at_fork(after_in_child=_live.clear)
+
+
+@dataclass(frozen=True)
+class Options:
+    """The `pg_options` of a Ferry group. `wait` replaces FERRY_WAIT."""
+
+    wait: Literal["park", "poll"] | None = None
 
 
 def _unsupported(name: str, instead: str) -> Callable[..., NoReturn]:
@@ -32,36 +42,42 @@ def _unsupported(name: str, instead: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _op(opts: Any) -> dist.ReduceOp:  # noqa: ANN401
-    """ProcessGroup's own methods take the options, a bare operation, or neither."""
-    op = getattr(opts, "reduceOp", dist.ReduceOp.SUM if opts is None else opts)
-    return op if type(op) is dist.ReduceOp else dist.ReduceOp(op)
+def _await_collectives(storage: object) -> None:
+    for group in tuple(_live):
+        group._runner.await_users(storage)
 
 
-def _root(opts: Any) -> int:  # noqa: ANN401
-    return int(getattr(opts, "rootRank", opts or 0))
+def _candidates(ranks: list[int]) -> list[Candidate]:
+    """The groups that have all of these ranks of the world."""
+    found = []
+    for group in tuple(_live):
+        places = [group._places.get(rank, -1) for rank in ranks]
+        if places and min(places) >= 0:
+            found.append(Candidate(group._engine, group._core, places))
+    return found
 
 
-def _only(tensors: Tensor | Tensors) -> Tensor:
-    return tensors if isinstance(tensors, Tensor) else only(tensors)
+class _Splitter:
+    """The backend as split_group must see it. If the group itself said that it splits, new_group
+    would hand it to NCCL as a communicator to split from."""
+
+    supports_splitting = True
+
+    def __init__(self, group: "ProcessGroupFerry") -> None:
+        self._group = group
+
+    def _set_sequence_number_for_group(self) -> None:
+        """Ferry's collectives carry no such number."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._group, name)
 
 
-def _only_list(lists: list[Tensors]) -> Tensors:
-    if len(lists) > 1:
-        raise UnsupportedError(f"Ferry takes one list of tensors for each call, not {len(lists)}")
-    return lists[0] if lists else []
-
-
-def _pairs(outputs: list[_Item], inputs: Tensors) -> Iterable[tuple[_Item, Tensor]]:
-    if len(outputs) != len(inputs):
-        raise InvalidError(f"there are {len(outputs)} outputs for {len(inputs)} inputs")
-    return zip(outputs, inputs, strict=True)
-
-
-class ProcessGroupFerry(dist.ProcessGroup):
+class ProcessGroupFerry(Operations):
     """What init_process_group("ferry") and new_group(backend="ferry") make.
 
-    Each has a `communicator` of its own, in which the peers are the group's ranks.
+    Each has a `communicator` of its own, in which the peers are the group's ranks. `ranks` are
+    their ranks in the world, none for the default group, and let it share another's connections.
     """
 
     # PyTorch asks _get_backend's result for these.
@@ -69,39 +85,68 @@ class ProcessGroupFerry(dist.ProcessGroup):
     supports_coalescing = False
     supports_time_estimate = False
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+    def __init__(
+        self,
+        store: dist.Store,
+        rank: int,
+        size: int,
+        timeout: timedelta,
+        *,
+        ranks: Sequence[int] | None = None,
+        options: object = None,
+    ) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
-        # PyTorch always passes a timeout, so its default is the only sign that none was chosen.
-        unchosen = timeout == dist.constants.default_pg_timeout and os.environ.get("FERRY_TIMEOUT")
-        self.communicator = Communicator(
-            timeout=None if unchosen else timeout.total_seconds(),
-            allgather=StoreAllgather(store, rank, size, timeout),
-            rank=rank,
-            size=size,
+        self.options = options if isinstance(options, Options) else Options()
+        self._store, self._timeout = store, timeout
+        self._voice = Voice(ranks or ())
+        in_world = () if ranks is None else ranks or range(size)
+        self._places = {number: place for place, number in enumerate(in_world)}
+        self.communicator, self._engine, self._own_store = start(
+            store,
+            rank,
+            size,
+            timeout,
+            self.options.wait,
+            self._voice,
+            _candidates(self._voice.ranks),
         )
         self._core = self.communicator._core
-        self._runner = Runner(self._core)
-        self._store = store
-        self._name = self._description = ""
-        self._pid = os.getpid()
-        atexit.register(self.shutdown)
+        self._runner = Runner(self._core, self._voice)
+        self._router = Router(self, store)
+        self._checker = None
+        self._splits = 0
+        _live.append(self)
+        _teardown.reset()
+        _storage.guard_resize()
+        _storage.guard_resize(_await_collectives)
+        if dist.get_debug_level() == dist.DebugLevel.DETAIL:
+            self._checker = Checker(self._core, self._runner, self._voice)
+        _exit.call_last(self, self.shutdown)
 
-    # ---- Identity and life cycle ----
+    def _hand_over(self, device: str, name: str, backend: c10d.Backend | None) -> None:
+        """Leaves a device's tensors to another backend, which without one is a new Gloo."""
+        if backend is None:
+            store = dist.PrefixStore(f"gloo/{device}", self._own_store)
+            backend = c10d.ProcessGroupGloo(store, self.rank(), self.size(), self._timeout)
+        self._router.hand_over(device, name, backend)
+
+    # ---- Identity ----
 
     def getBackendName(self) -> str:
         return "ferry"
 
     def getGroupName(self) -> str:
-        return self._name
+        return self._voice.name
 
     def setGroupName(self, name: str) -> None:
-        self._name = name
+        self._voice.name = name
 
     def getGroupDesc(self) -> str:
-        return self._description
+        return self._voice.description
 
     def setGroupDesc(self, description: str) -> None:
-        self._description = description
+        self._voice.description = description
+        self._router.introduce(self._voice.name, description, list(self._places))
 
     group_name = property(getGroupName)
     group_desc = property(getGroupDesc)
@@ -109,139 +154,126 @@ class ProcessGroupFerry(dist.ProcessGroup):
     def get_group_store(self) -> dist.Store:
         return self._store
 
-    def _get_backend(self, device: torch.device) -> "ProcessGroupFerry":
-        return self
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device(kind) for kind in dict.fromkeys(("cpu", "cuda", *self._router.others))]
 
-    def shutdown(self) -> None:
-        if os.getpid() != self._pid:
+    def _get_backend(self, device: torch.device) -> Any:  # noqa: ANN401
+        """split_group asks for a kind of device, and new_group for the one that is bound."""
+        device = torch.device(device)
+        if backend := self._router.backends.get(device.type):
+            return backend
+        return _Splitter(self) if device.index is None else self
+
+    # ---- Calls on the group as a whole ----
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._core.set_timeout(milliseconds(timeout.total_seconds()))
+        for other in self._router.others.values():
+            other.set_timeout(timeout)
+
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        """Each rank counts its calls in the store, where a failed barrier finds who is behind."""
+        if other := self._router.others.get("cpu"):
+            other.monitored_barrier(timeout, wait_all_ranks)  # type: ignore[attr-defined]
             return
-        if is_crashing():
-            self.communicator.abort()
-        self._runner.close()
-        atexit.unregister(self.shutdown)
-        self.communicator.close()
+        self._runner.check_process()
+        calls = self._own_store.add(f"monitored/{self.rank()}", 1)
+        try:
+            self.barrier(timeout=timeout).wait()
+        except (DeadlineError, PeerError) as error:
+            absent = []
+            with contextlib.suppress(dist.DistError):  # the store may have gone with its rank
+                counts = [self._own_store.add(f"monitored/{r}", 0) for r in range(self.size())]
+                absent = [rank for rank, count in enumerate(counts) if count < calls]
+            if not absent:
+                raise
+            ranks = list_ranks(absent, len(absent) if wait_all_ranks else 1)
+            problem = self._voice.explain(f"{ranks} did not reach the monitored barrier")
+            raise type(error)(problem) from error
 
-    def abort(self) -> None:
-        """PyTorch calls no shutdown after this. It can block, so a thread makes it."""
-        self.communicator.abort()
-        threading.Thread(target=self.shutdown, name="ferry-abort", daemon=False).start()
+    def split_group(
+        self,
+        ranks: Sequence[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: Sequence[torch.device] | None = None,
+    ) -> "ProcessGroupFerry | None":
+        """Every rank calls it. One that is in no part gives another part's `ranks`."""
+        self._runner.check_process()
+        if len(set(ranks)) != len(ranks) or not all(0 <= rank < self.size() for rank in ranks):
+            raise InvalidError(f"{list(ranks)} are not distinct ranks of a group of {self.size()}")
+        kinds = [device.type for device in device_types or self._device_types]
+        others = {kind: name for kind, name in self._router.backend_names.items() if kind in kinds}
+        if set(others.values()) - {"gloo"}:
+            raise UnsupportedError("Ferry cannot split a backend other than Gloo; use new_group")
+        self._splits += 1
+        if self.rank() not in ranks:
+            return None
+        in_world = list(self._places)
+        part = ProcessGroupFerry(
+            dist.PrefixStore(f"split/{self._splits}/{ranks[0]}", self._own_store),
+            list(ranks).index(self.rank()),
+            len(ranks),
+            timeout or self._timeout,
+            ranks=[in_world[rank] for rank in ranks] if in_world else None,
+            options=opts if isinstance(opts, Options) else self.options,
+        )
+        for kind, name in others.items():
+            part._hand_over(kind, name, None)
+        part.setGroupName(group_name or f"{self.group_name}:split:{self._splits}:{ranks[0]}")
+        part.setGroupDesc(group_desc or f"{self.group_desc}:split:{self._splits}")
+        return part
 
-    monitored_barrier = _unsupported("monitored_barrier", "barrier names a rank that is missing")
-    split_group = splitGroup = _unsupported("split_group", "use new_group")
+    splitGroup = split_group
     merge_remote_group = mergeRemoteGroup = _unsupported("merge_remote_group", "use new_group")
-    set_timeout = _unsupported("set_timeout", "give the timeout when the group is made")
     _start_coalescing = _end_coalescing = _unsupported(
         "coalescing with a device", "leave out `device`, or use batch_isend_irecv"
     )
 
-    # ---- Transfers ----
+    # ---- The end ----
 
-    def send(self, tensors: Tensors, dstRank: int, tag: int = 0) -> dist.Work:
-        return _transfers.send(self._core, tensors, dstRank, tag)
+    def shutdown(self) -> None:
+        if self._runner.is_inherited():
+            return
+        if _exit.is_crashing():
+            self.communicator.abort()
+        in_trouble = any(g._core.is_in_trouble() or g._runner.is_in_trouble() for g in tuple(_live))
+        try:
+            self._close(_teardown.begin_group(in_trouble))
+        finally:
+            _teardown.end_group()
 
-    def recv(self, tensors: Tensors, srcRank: int, tag: int = 0) -> dist.Work:
-        if srcRank < 0:
-            raise InvalidError(f"source rank {srcRank} is negative")
-        return _transfers.recv(self._core, tensors, srcRank, tag)
-
-    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> dist.Work:
-        return _transfers.recv(self._core, tensors, _core.ANY_PEER, tag)
-
-    # ---- Collectives ----
-
-    def _run(self, outputs: Tensors, make: Callable[..., Step], *arguments: object) -> dist.Work:
-        return self._run_each(outputs, make, [arguments])
-
-    def _run_each(
-        self, outputs: Tensors, make: Callable[..., Step], calls: Iterable[Iterable[object]]
-    ) -> dist.Work:
-        staging = Staging()
-        steps = [make(self._core, staging, *arguments) for arguments in calls]
-        return self._runner.run(staging, plan.in_turn(steps), list(outputs))
-
-    def barrier(self, opts: object = None) -> dist.Work:
-        return self._runner.barrier()
-
-    def broadcast(self, tensors: Tensor | Tensors, opts: object = None) -> dist.Work:
-        tensor = _only(tensors)
-        return self._run([tensor], plan.broadcast, tensor, _root(opts))
-
-    def allreduce(self, tensors: Tensor | Tensors, opts: object = None) -> dist.Work:
-        return self.allreduce_coalesced([_only(tensors)], opts)
-
-    def allreduce_coalesced(self, tensors: Tensors, opts: object = None) -> dist.Work:
-        return self._run_each(tensors, plan.all_reduce, [(t, _op(opts)) for t in tensors])
-
-    def reduce(self, tensors: Tensors, opts: c10d.ReduceOptions) -> dist.Work:
-        return self._run(tensors, plan.reduce, only(tensors), _op(opts), _root(opts))
-
-    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: object = None) -> dist.Work:
-        blocks = _only_list(outputs)
-        return self._run(blocks, plan.all_gather, blocks, only(inputs))
-
-    def allgather_coalesced(
-        self, outputs: list[Tensors], inputs: Tensors, opts: object = None
-    ) -> dist.Work:
-        """`outputs` has a list for each rank, with a tensor for each input."""
-        columns = [list(column) for column in zip(*outputs, strict=True)]
-        everything = [tensor for row in outputs for tensor in row]
-        return self._run_each(everything, plan.all_gather, _pairs(columns, inputs))
-
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> dist.Work:
-        return self.all_gather_single_coalesced([output], [input])
-
-    def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: object = None
-    ) -> dist.Work:
-        return self._run_each(outputs, plan.all_gather_single, _pairs(outputs, inputs))
-
-    def gather(self, outputs: list[Tensors], inputs: Tensors, opts: object = None) -> dist.Work:
-        blocks = _only_list(outputs)
-        # A CUDA future orders streams only by the tensors in it, so it cannot be left empty.
-        return self._run(blocks or inputs, plan.gather, blocks, only(inputs), _root(opts))
-
-    def gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> dist.Work:
-        result = output if self._core.rank == _root(opts) else input
-        return self._run([result], plan.gather_single, output, input, _root(opts))
-
-    def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: object = None) -> dist.Work:
-        return self._run(outputs, plan.scatter, only(outputs), _only_list(inputs), _root(opts))
-
-    def reduce_scatter(
-        self, outputs: Tensors, inputs: list[Tensors], opts: object = None
-    ) -> dist.Work:
-        return self._run(outputs, plan.reduce_scatter, only(outputs), _only_list(inputs), _op(opts))
-
-    def reduce_scatter_single(
-        self, output: Tensor, input: Tensor, opts: object = None
-    ) -> dist.Work:
-        return self.reduce_scatter_single_coalesced([output], [input], opts)
-
-    def reduce_scatter_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: object = None
-    ) -> dist.Work:
-        calls = [(*pair, _op(opts)) for pair in _pairs(outputs, inputs)]
-        return self._run_each(outputs, plan.reduce_scatter_single, calls)
-
-    def all_to_all_single(
-        self,
-        output: Tensor,
-        input: Tensor,
-        output_splits: list[int],
-        input_splits: list[int],
-        opts: object = None,
-    ) -> dist.Work:
-        return self._run(
-            [output], plan.all_to_all_single, output, input, output_splits, input_splits
+    def abort(self) -> None:
+        """PyTorch calls no shutdown after this. That can block, so a thread does its work."""
+        if self._runner.is_inherited():
+            return
+        self.communicator.abort()
+        for other in self._router.others.values():
+            other.abort()
+        self._leave()
+        closer = threading.Thread(
+            target=self._close, args=(None,), name="ferry-abort", daemon=False
         )
+        if threading.main_thread().is_alive():  # otherwise the program is about to close it
+            closer.start()
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: object = None) -> dist.Work:
-        return self._run(outputs, plan.all_to_all, outputs, inputs)
+    def _leave(self) -> None:
+        with contextlib.suppress(ValueError):
+            _live.remove(self)
 
-    # The names of older releases.
-    gather_into_tensor = gather_single
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
+    def _close(self, deadline: float | None) -> None:
+        self._runner.close(deadline)
+        self._leave()
+        _exit.withdraw(self)
+        self._router.close()
+        patience = seconds_until(deadline)
+        try:
+            self.communicator._close(*(() if patience is None else (patience,)))
+        finally:
+            if self._checker:
+                self._checker.notes._close(0)

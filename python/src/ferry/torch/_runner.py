@@ -1,9 +1,9 @@
 """Runs a group's collectives in the order of their calls: on a thread, or on a CUDA stream."""
 
 import collections
-import concurrent.futures
+import contextlib
 import math
-import queue
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -14,49 +14,93 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import _core
-from .._errors import AbortedError, PendingError
+from .._errors import AbortedError, InvalidError, PendingError
+from .._threads import Lane
 from . import _futures
+from ._dispatch import is_profiling, profiled
+from ._ending import seconds_until
 from ._tensors import Staging, copy_all
+from ._voice import LABELS, Voice
 
 Step = Callable[[int | None], None]  # makes the calls into Ferry, on the given stream
-_Job = tuple[Staging, Step, "concurrent.futures.Future[None]"]
+
+
+class _Job:
+    """A collective on the host. A signal handler may interrupt any of these calls and then wait
+    for the job itself, which a Condition or a concurrent Future would not survive."""
+
+    def __init__(self, staging: Staging, step: Step, timeout_ms: int) -> None:
+        self.staging, self.step, self.timeout_ms = staging, step, timeout_ms
+        self.ended = False
+        self.failure: Exception | None = None
+        self.waiter = 0  # the last thread that began to wait for it
+        self._gate = threading.Lock()
+        self._gate.acquire()
+        self._callbacks: collections.deque[Callable[[], None]] = collections.deque()
+
+    def join(self, seconds: float | None = None) -> bool:
+        if not self.ended and self._gate.acquire(timeout=-1 if seconds is None else seconds):
+            self._gate.release()
+        return self.ended
+
+    def then(self, callback: Callable[[], None]) -> None:
+        self._callbacks.append(callback)
+        if self.ended:
+            self._call_back()
+
+    def end(self) -> None:
+        self.staging, self.ended = Staging(), True
+        del self.step
+        self._gate.release()
+        self._call_back()
+
+    def _call_back(self) -> None:
+        while self._callbacks:
+            with contextlib.suppress(IndexError):  # another thread has taken the last
+                self._callbacks.popleft()()
 
 
 class HostCollective(dist.Work):
-    def __init__(self, done: "concurrent.futures.Future[None]", outputs: list[Tensor]) -> None:
+    def __init__(self, runner: "Runner", job: _Job, outputs: list[Tensor]) -> None:
         super().__init__()
-        self._done = done
-        self._outputs = outputs
+        self._runner, self._job, self._outputs = runner, job, outputs
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        seconds = timeout.total_seconds() if timeout else None
-        try:
-            error = self._done.exception(seconds)
-        except concurrent.futures.TimeoutError:
-            raise PendingError(f"the collective has not ended after {seconds:g} s") from None
-        if error:
-            raise error
+        job, seconds = self._job, max(timeout.total_seconds(), 0) if timeout else None
+        if not job.ended:
+            self._runner.check_process()
+            job.waiter = threading.get_ident()
+            with profiled("ferry:wait") if is_profiling() else contextlib.nullcontext():
+                job.join(seconds and min(seconds, threading.TIMEOUT_MAX))
+        if not job.ended:
+            problem = f"the collective has not ended after {seconds:g} s"
+            raise PendingError(self._runner.voice.explain(problem))
+        if job.failure:
+            raise job.failure
         return True
 
     def synchronize(self) -> None:
         self.wait()
 
     def is_completed(self) -> bool:
-        return self._done.done() and self.wait()
+        if not self._job.ended:
+            self._runner.check_process()
+        return self._job.ended and self.wait()
 
     def is_success(self) -> bool:
         return self.exception() is None
 
     def exception(self) -> BaseException | None:
-        return self._done.exception() if self._done.done() else None
+        return self._job.failure if self._job.ended else None
 
     def result(self) -> list[Tensor]:
         self.wait()
         return self._outputs
 
     def get_future(self) -> _futures.Result:
+        self._runner.check_process()
         future, complete = _futures.promise(self.result)
-        self._done.add_done_callback(lambda _: complete())
+        self._job.then(complete)
         return future
 
 
@@ -111,15 +155,22 @@ def _poll(event: torch.cuda.Event, seconds: float) -> None:
         time.sleep(min(waited / 10, 0.01))
 
 
+def _label(staging: Staging) -> int:
+    """A coalesced call may have several types, and then goes without."""
+    types = {tensor.dtype for tensor in staging.tensors}
+    return LABELS.get(types.pop(), 0) if len(types) == 1 else 0
+
+
 class Runner:
-    def __init__(self, core: _core.Comm) -> None:
-        self._core = core
-        self._lock = threading.Lock()
+    def __init__(self, core: _core.Comm, voice: Voice) -> None:
+        self._core, self.voice = core, voice
+        self._pid = os.getpid()
         self._closed = False
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._thread: threading.Thread | None = None
-        self._queued = 0  # host collectives that have yet to make their last call into Ferry
-        self._idle = threading.Condition(self._lock)
+        self._jobs: collections.deque[_Job] = collections.deque()  # those that have not ended
+        self._lane = Lane(self._jobs, self._execute_next)
+        self._lane.threads.keep_spare()
+        self._calling = threading.RLock()  # Ferry takes one collective at a time
+        self._enqueuing = 0  # the thread that is putting one on a stream
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
         self._last_event: torch.cuda.Event | None = None
         self._foreign: collections.deque[tuple[torch.cuda.Event, list[Tensor]]] = (
@@ -127,27 +178,39 @@ class Runner:
         )
         self._quarantine: list[Staging] = []  # memory that a failed collective may still touch
 
-    def run(self, staging: Staging, step: Step, outputs: list[Tensor]) -> dist.Work:
-        self._catch_up()
-        work = self._start(staging, step, outputs)
-        self._catch_up()
-        return work
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._pid
 
-    def _catch_up(self) -> None:
-        """A future's callback runs on the group's thread, and may wait for a new collective."""
-        while self._queued and threading.current_thread() is self._thread:
-            self._execute(self._jobs.get())
+    def check_process(self) -> None:
+        if os.getpid() != self._pid:
+            raise InvalidError(
+                "the process group belongs to the process that this one was forked from, and a "
+                "child cannot use it"
+            )
 
-    def _start(self, staging: Staging, step: Step, outputs: list[Tensor]) -> dist.Work:
-        with self._lock:
-            if self._closed:
-                raise AbortedError("the process group was destroyed or aborted")
-            if staging.tensors and staging.tensors[0].is_cuda:
-                self._idle.wait_for(lambda: not self._queued)
-                return self._enqueue(staging, step, outputs)
-            return self._submit(staging, step, outputs)
+    def run(
+        self, staging: Staging, step: Step, outputs: list[Tensor], timeout_ms: int
+    ) -> dist.Work:
+        """A `timeout_ms` of zero stands for the group's."""
+        self.check_process()
+        if self._closed:
+            raise AbortedError(self.voice.explain("the process group was destroyed or aborted"))
+        if self._enqueuing == threading.get_ident():
+            raise InvalidError("a signal handler cannot start a collective in the midst of another")
+        if staging.tensors and staging.tensors[0].is_cuda:
+            self._finish_jobs(None)
+            with self._calling:
+                try:
+                    self._enqueuing = threading.get_ident()
+                    self._set_terms(staging, timeout_ms)
+                    return self._enqueue(staging, step, outputs)
+                finally:
+                    self._enqueuing = 0
+        self._jobs.append(job := _Job(staging, step, timeout_ms))
+        self._get_going()
+        return HostCollective(self, job, outputs)
 
-    def barrier(self) -> dist.Work:
+    def barrier(self, timeout_ms: int) -> dist.Work:
         """A barrier of the hosts, which also waits for the group's collectives on CUDA tensors."""
         event = self._last_event
 
@@ -157,51 +220,66 @@ class Runner:
             self._core.check()
             self._core.barrier(stream)
 
-        return self.run(Staging(), step, [])
+        return self.run(Staging(), step, [], timeout_ms)
 
-    def close(self) -> None:
-        """Returns once every collective has ended, which Ferry's deadline bounds."""
-        with self._lock:
-            self._closed = True
-        self._jobs.put(None)
-        if self._thread and self._thread is not threading.current_thread():
-            self._thread.join()
-        if self._last_event is not None:
-            _poll(self._last_event, math.inf)
+    def await_users(self, storage: object) -> None:
+        """The allocator itself protects the memory of a collective on a stream."""
+        for job in tuple(self._jobs):
+            if any(tensor.untyped_storage() is storage for tensor in job.staging.tensors):
+                self._get_going()
+                job.join()
 
-    def _submit(self, staging: Staging, step: Step, outputs: list[Tensor]) -> dist.Work:
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._serve, name="ferry-group", daemon=True)
-            self._thread.start()
-        done: concurrent.futures.Future[None] = concurrent.futures.Future()
-        self._queued += 1
-        self._jobs.put((staging, step, done))
-        return HostCollective(done, outputs)
+    def is_in_trouble(self) -> bool:
+        """Whether a collective has failed, or this thread has left a wait for one."""
+        thread = threading.get_ident()
+        return bool(self._quarantine) or any(job.waiter == thread for job in tuple(self._jobs))
 
-    def _serve(self) -> None:
-        while self._execute(self._jobs.get()):
-            pass
-
-    def _execute(self, job: _Job | None) -> bool:
-        if job is None:
-            return False
-        staging, step, done = job
-        failure = None
+    def close(self, deadline: float | None) -> None:
+        """Returns once every collective has ended. At the deadline, it aborts them."""
+        self._closed = True
         try:
-            copy_all(staging.before)
-            step(None)
-            copy_all(staging.after)
+            self._finish_jobs(deadline)
+            if self._last_event is not None:
+                _poll(
+                    self._last_event, math.inf if deadline is None else deadline - time.monotonic()
+                )
+        except PendingError:
+            self._core.abort()
+            self._finish_jobs(None)
+            if self._last_event is not None:
+                _poll(self._last_event, math.inf)
+        self._lane.join(seconds_until(deadline))
+
+    def _get_going(self) -> None:
+        """A future's callback runs in the group's lane, and may wait for a new collective."""
+        if not self._lane.is_current():
+            self._lane.wake()
+            return
+        while self._jobs:
+            self._execute_next()
+
+    def _finish_jobs(self, deadline: float | None) -> None:
+        if jobs := tuple(self._jobs):
+            self._get_going()
+            if not jobs[-1].join(seconds_until(deadline)):
+                raise PendingError("the group's collectives have not ended")
+
+    def _set_terms(self, staging: Staging, timeout_ms: int) -> None:
+        self._core.set_collective_terms(_label(staging), timeout_ms)
+
+    def _execute_next(self) -> None:
+        job = self._jobs[0]
+        try:
+            copy_all(job.staging.before)
+            with self._calling:
+                self._set_terms(job.staging, job.timeout_ms)
+                job.step(None)
+            copy_all(job.staging.after)
         except Exception as error:
-            self._quarantine.append(staging)
-            failure = error
-        with self._lock:
-            self._queued -= 1
-            self._idle.notify_all()
-        if failure is None:
-            done.set_result(None)
-        else:
-            done.set_exception(failure)
-        return True
+            self._quarantine.append(job.staging)
+            job.failure = error
+        self._jobs.popleft()
+        job.end()
 
     def _enqueue(self, staging: Staging, step: Step, outputs: list[Tensor]) -> dist.Work:
         """The group's own stream lets a collective overlap with the caller's later kernels."""

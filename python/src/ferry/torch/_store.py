@@ -5,65 +5,105 @@ import os
 import secrets
 import socket
 import time
+from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
 import torch.distributed as dist
 
 from .._communicator import Communicator
 from .._errors import BootstrapError, InvalidError
+from ._voice import list_ranks
+
+_PIECE_BYTES = 1 << 20  # a TCPStore refuses long values
 
 
 class StoreAllgather:
-    """The allgather of one communicator's start. It polls, so that Ctrl-C can end it.
+    """The allgather of one communicator's start. It polls, so that Ctrl-C can end it. Rank 0
+    collects the parts and posts the whole, so that no other rank deals with a key for each.
 
     A store outlives its groups and even its processes, and PyTorch gives a new group an old one's
-    prefix. So each rank posts a fresh token, and the data goes under a digest of all the tokens.
-    A rank that has read a stale token finds that digest incomplete, and reads them again.
+    prefix. So each rank posts a fresh token, under which rank 0 answers with a digest of all the
+    tokens, and the data goes under that `name`. If rank 0 has read a stale token, the data stays
+    incomplete, and it answers again.
     """
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        self._store, self._rank, self._size = store, rank, size
+    def __init__(
+        self,
+        store: dist.Store,
+        rank: int,
+        size: int,
+        timeout: timedelta,
+        explain: Callable[[str], str],
+    ) -> None:
+        self._store: Any = store  # its stubs lack multi_set, and values that are bytes
+        self._rank, self._size, self._explain = rank, size, explain
         self._seconds = timeout.total_seconds()
-        self._digest = self._written = ""
+        self.name = self._written = ""
         self._round = 0
-        self._tokens = self._keys("token")
-        store.set(self._tokens[rank], secrets.token_hex(8))
+        self._token = secrets.token_hex(8)
+        store.set(f"ferry/token/{rank}", self._token)
 
     def __call__(self, mine: bytes) -> bytes:
         start = time.monotonic()
-
-        def pause(keys: list[str]) -> None:
+        while (whole := self._try(mine)) is None:
             waited = time.monotonic() - start
             if waited > self._seconds:
-                raise BootstrapError(f"{self._absent(keys)} did not arrive within {waited:.0f} s")
-            time.sleep(min(0.0002 + waited / 10, 0.1))
-
-        while self._round == 0 and not self._store.check(self._tokens):
-            pause(self._tokens)
-        while not self._store.check(keys := self._contribute(mine)):
-            pause(keys)
+                problem = f"{self._absent()} did not arrive within {waited:.0f} s"
+                raise BootstrapError(self._explain(problem))
+            time.sleep(min(0.00005 + waited / 10, 0.1))
         self._round += 1
-        return b"".join(self._store.multi_get(keys))
+        return whole
+
+    def each(self, mine: bytes) -> list[bytes]:
+        whole = self(mine)
+        return [whole[at : at + len(mine)] for at in range(0, len(whole), len(mine))]
 
     def _keys(self, name: str) -> list[str]:
         return [f"ferry/{name}/{rank}" for rank in range(self._size)]
 
-    def _contribute(self, mine: bytes) -> list[str]:
-        """Returns the keys to wait for."""
-        if self._round == 0:
-            tokens = b"".join(self._store.multi_get(self._tokens))
-            self._digest = hashlib.sha256(tokens).hexdigest()[:32]
-        keys = self._keys(f"{self._digest}/{self._round}")
-        if keys[self._rank] != self._written:
-            self._written = keys[self._rank]
-            self._store.set(self._written, mine)  # type: ignore[arg-type]
-        return keys
+    def _try(self, mine: bytes) -> bytes | None:
+        store = self._store
+        if self._round == 0 and self._rank == 0:
+            self._answer()
+        elif self._round == 0:
+            self._read_answer()
+        if not self.name:
+            return None
+        folder = f"{self.name}/{self._round}"
+        if folder != self._written:
+            self._written = folder
+            store.set(f"ferry/{folder}/{self._rank}", mine)
+        starts = range(0, max(len(mine) * self._size, 1), _PIECE_BYTES)
+        pieces = [f"ferry/{folder}/whole/{at}" for at in starts]
+        if self._rank:
+            return b"".join(store.multi_get(pieces)) if store.check(pieces) else None
+        if not store.check(parts := self._keys(folder)):
+            return None
+        whole = b"".join(store.multi_get(parts))
+        store.multi_set(pieces, [whole[at : at + _PIECE_BYTES] for at in starts])
+        return whole
 
-    def _absent(self, keys: list[str]) -> str:
-        ranks = [f"rank {r}" for r in range(self._size) if not self._store.check([keys[r]])]
-        more = f" and {len(ranks) - 8} more" if len(ranks) > 8 else ""
-        return f"{', '.join(ranks[:8])}{more} of {self._size}"
+    def _answer(self) -> None:
+        keys = self._keys("token")
+        if not self.name and not self._store.check(keys):
+            return
+        tokens = [bytes(token).decode() for token in self._store.multi_get(keys)]
+        name = hashlib.sha256("".join(tokens).encode()).hexdigest()[:32]
+        if name != self.name:
+            self.name = name
+            self._store.multi_set([f"ferry/to/{token}" for token in tokens], [name] * self._size)
+
+    def _read_answer(self) -> None:
+        key = f"ferry/to/{self._token}"
+        if self.name or self._store.check([key]):
+            self.name = self._store.get(key).decode()
+
+    def _absent(self) -> str:
+        keys = self._keys(self._written or "token")
+        ranks = [rank for rank, key in enumerate(keys) if not self._store.check([key])]
+        return f"{list_ranks(ranks or [0])} of {self._size}"
 
 
 def _serve(comm: Communicator, timeout: timedelta) -> dist.Store:

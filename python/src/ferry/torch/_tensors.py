@@ -4,8 +4,14 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 from .._errors import InvalidError, UnsupportedError
+from .._storage import storage_of
+
+
+class NoData(Exception):
+    """A call has met a fake or meta tensor, and so has nothing to do."""
 
 
 def only(tensors: Sequence[Tensor]) -> Tensor:
@@ -14,16 +20,32 @@ def only(tensors: Sequence[Tensor]) -> Tensor:
     return tensors[0]
 
 
+def has_data(tensor: Tensor) -> bool:
+    return not (tensor.is_meta or isinstance(tensor, FakeTensor))
+
+
+def _check_storage(tensor: Tensor) -> None:
+    reach = tensor.numel()
+    if not tensor.is_contiguous() and reach:
+        reach = 1 + sum(s * (n - 1) for s, n in zip(tensor.stride(), tensor.shape, strict=True))
+    storage_of(tensor, reach * tensor.itemsize)
+
+
 def plain(tensor: Tensor) -> Tensor:
     """An alias that autograd does not know, and that a later `tensor.data = ...` leaves alone."""
     if hasattr(tensor, "trigger_wait"):  # the result of a functional collective
         tensor = tensor.trigger_wait()
+    if not has_data(tensor):
+        raise NoData
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         raise UnsupportedError(f"Ferry cannot transfer a {type(tensor).__name__}")
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-        raise UnsupportedError("Ferry cannot transfer sparse, quantized or nested tensors")
+        raise UnsupportedError(
+            "Ferry cannot transfer quantized or nested tensors, and sparse ones only in all_reduce"
+        )
     if not (tensor.is_cpu or tensor.is_cuda):
         raise UnsupportedError(f"Ferry cannot transfer a tensor on {tensor.device}")
+    _check_storage(tensor)
     return tensor.data
 
 
@@ -66,6 +88,8 @@ def copy_all(pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
     if pairs:
         with torch.inference_mode():
             for target, source in pairs:
+                _check_storage(target)
+                _check_storage(source)
                 target.copy_(source)
 
 

@@ -8,9 +8,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import _core
-from .._errors import InvalidError, PendingError
+from .._errors import InvalidError
+from .._storage import storage_of
 from . import _futures
-from ._tensors import check_writable, copy_all, dense_like, is_dense, only, plain
+from ._dispatch import is_profiling, profiled
+from ._tensors import check_writable, copy_all, dense_like, is_dense, plain
+from ._voice import LABELS
 
 HOST = -1  # what Tensor.get_device returns for the CPU
 
@@ -33,12 +36,12 @@ class Transfer(_Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         device = self._device
         if timeout:
-            if not self._request.wait(timeout.total_seconds()):
-                raise PendingError(
-                    f"{self._request} has not ended after {timeout.total_seconds():g} s"
-                )
-        elif device == HOST:
+            self._request.wait(timeout.total_seconds())
+        elif device == HOST and not is_profiling():
             self._request.finish()
+        elif device == HOST:
+            with profiled("ferry:wait"):
+                self._request.finish()
         elif device == _current_device():
             self._request.enqueue_wait(_raw_stream(device), True)
         else:
@@ -50,14 +53,14 @@ class Transfer(_Work):
         self.wait()
 
     def is_completed(self) -> bool:
-        return self._request.wait(0)
+        return self._request.test()
 
     def is_success(self) -> bool:
         return self.exception() is None
 
     def exception(self) -> RuntimeError | None:
         try:
-            self._request.wait(0)
+            self._request.test()
         except RuntimeError as error:
             return error
         return None
@@ -77,7 +80,7 @@ class Transfer(_Work):
             self.wait()
             return _futures.after_current_stream(torch.device("cuda", self._device), self.result())
         future, complete = _futures.promise(self._outcome)
-        threading.Thread(target=complete, name="ferry-future", daemon=True).start()
+        _futures.when_ended(self._request, complete)
         return future
 
     def _outcome(self) -> list[Tensor]:
@@ -92,7 +95,7 @@ class StagedReceive(Transfer):
         super().__init__(request, tensor, device)
         self._copies = [(tensor, dense)]
         self._copied: torch.cuda.Event | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         super().wait(timeout)
@@ -133,8 +136,7 @@ def _negative(tag: int) -> InvalidError:
     return InvalidError(f"tag {tag} is negative")
 
 
-def send(core: _core.Comm, tensors: list[Tensor], peer: int, tag: int) -> Transfer:
-    tensor = only(tensors)
+def send(core: _core.Comm, tensor: Tensor, peer: int, tag: int, labelled: bool = True) -> Transfer:
     if tag < 0:
         raise _negative(tag)
     if not _is_ready(tensor):
@@ -142,16 +144,16 @@ def send(core: _core.Comm, tensors: list[Tensor], peer: int, tag: int) -> Transf
     device = tensor.get_device()
     if device != HOST and device != _current_device():  # a default stream's handle names no GPU
         with torch.cuda.device(device):
-            return send(core, [tensor], peer, tag)
+            return send(core, tensor, peer, tag, labelled)
     stream = None if device == HOST else _raw_stream(device)
-    request = core.send(
-        tensor.data_ptr(), tensor.nbytes, peer, tag, stream, tensor.untyped_storage()
-    )
+    nbytes, label = tensor.nbytes, LABELS.get(tensor.dtype, 0) if labelled else 0
+    storage = storage_of(tensor, nbytes)
+    request = core.send(tensor.data_ptr(), nbytes, peer, tag, stream, storage, label)
     return Transfer(request, None, device)
 
 
-def recv(core: _core.Comm, tensors: list[Tensor], peer: int, tag: int) -> Transfer:
-    tensor = dense = only(tensors)
+def recv(core: _core.Comm, tensor: Tensor, peer: int, tag: int) -> Transfer:
+    dense = tensor
     if tag < 0:
         raise _negative(tag)
     if not _is_ready(tensor):
@@ -162,11 +164,11 @@ def recv(core: _core.Comm, tensors: list[Tensor], peer: int, tag: int) -> Transf
     device = tensor.get_device()
     if device != HOST and device != _current_device():
         with torch.cuda.device(device):
-            return recv(core, tensors, peer, tag)
+            return recv(core, tensor, peer, tag)
     stream = None if device == HOST else _raw_stream(device)
-    request = core.recv(
-        dense.data_ptr(), dense.nbytes, peer, tag, stream, dense.untyped_storage(), True
-    )
+    nbytes, label = dense.nbytes, LABELS.get(dense.dtype, 0)
+    storage = storage_of(dense, nbytes)
+    request = core.recv(dense.data_ptr(), nbytes, peer, tag, stream, storage, label, True)
     if dense is tensor:
         return Transfer(request, tensor, device)
     return StagedReceive(request, tensor, dense, device)
