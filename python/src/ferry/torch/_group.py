@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, NoReturn
@@ -47,14 +47,12 @@ def _await_collectives(storage: object) -> None:
         group._runner.await_users(storage)
 
 
-def _candidates(ranks: list[int]) -> list[Candidate]:
+def _candidates(ranks: list[int]) -> Iterator[Candidate]:
     """The groups that have all of these ranks of the world."""
-    found = []
     for group in tuple(_live):
         places = [group._places.get(rank, -1) for rank in ranks]
         if places and min(places) >= 0:
-            found.append(Candidate(group._engine, group._core, places))
-    return found
+            yield Candidate(group._engine, group._core, places)
 
 
 class _Splitter:

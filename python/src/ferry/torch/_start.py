@@ -1,6 +1,7 @@
 """Gets a group its communicator: a share of an older group's engine, or else a new engine."""
 
 import os
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
@@ -45,7 +46,7 @@ def start(
     timeout: timedelta,
     wait: Literal["park", "poll"] | None,
     voice: Voice,
-    candidates: list[Candidate],
+    candidates: Iterable[Candidate],
 ) -> tuple[Communicator, Engine, dist.Store]:
     """Also returns a part of the store that nobody has used."""
     # PyTorch always passes a timeout, so its default is the only sign that none was chosen.

@@ -17,6 +17,7 @@ from .._errors import BootstrapError, InvalidError
 from ._voice import list_ranks
 
 _PIECE_BYTES = 1 << 20  # a TCPStore refuses long values
+_SUSPICIOUS_SECONDS = 0.02  # after which a stale token is worth looking for
 
 
 class StoreAllgather:
@@ -46,8 +47,8 @@ class StoreAllgather:
         store.set(f"ferry/token/{rank}", self._token)
 
     def __call__(self, mine: bytes) -> bytes:
-        start = time.monotonic()
-        while (whole := self._try(mine)) is None:
+        start, waited = time.monotonic(), 0.0
+        while (whole := self._try(mine, waited > _SUSPICIOUS_SECONDS)) is None:
             waited = time.monotonic() - start
             if waited > self._seconds:
                 problem = f"{self._absent()} did not arrive within {waited:.0f} s"
@@ -63,12 +64,10 @@ class StoreAllgather:
     def _keys(self, name: str) -> list[str]:
         return [f"ferry/{name}/{rank}" for rank in range(self._size)]
 
-    def _try(self, mine: bytes) -> bytes | None:
+    def _try(self, mine: bytes, suspicious: bool) -> bytes | None:
         store = self._store
-        if self._round == 0 and self._rank == 0:
-            self._answer()
-        elif self._round == 0:
-            self._read_answer()
+        if not self.name or (suspicious and self._round == 0):
+            (self._read_answer if self._rank else self._answer)()
         if not self.name:
             return None
         folder = f"{self.name}/{self._round}"
