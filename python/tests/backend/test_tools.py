@@ -27,6 +27,7 @@ from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.debug import CommDebugMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 needs_dispatcher = pytest.mark.skipif(
@@ -92,6 +93,16 @@ def test_comm_debug_mode_counts_collectives() -> None:
             dist.all_reduce(poison(4), dist.ReduceOp.BXOR)
     counts = mode.get_comm_counts()
     assert counts == {torch.ops.c10d.allreduce_: 2, torch.ops.c10d._allgather_base_: 2}
+
+
+@needs_dispatcher
+def test_a_traced_graph_repeats_its_collective() -> None:
+    def doubled_sum(tensor: torch.Tensor) -> torch.Tensor:
+        dist.all_reduce(tensor)
+        return 2 * tensor
+
+    graph = make_fx(doubled_sum)(poison(4))
+    same(graph(pattern(4, RANK)), 2 * SIZE * pattern(4, 1))
 
 
 @needs_dispatcher

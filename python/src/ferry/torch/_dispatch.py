@@ -56,6 +56,8 @@ def _adapted(name: str) -> Callable[..., dist.Work]:
         work: dist.Work = getattr(type(group), name).__wrapped__(group, *arguments)
         if _issued.works is not None:
             _issued.works.append(work)
+        elif not getattr(arguments[-1], "asyncOp", True):  # a traced graph has no wait of its own
+            work.wait()
         return work
 
     return call
