@@ -87,6 +87,6 @@ void fy_link_check(fy_link_t *link, int64_t elapsed)
         listen_for(link, elapsed);
     else if (!fy_control_alive(link->control))
         fy_link_fail_ended(link);
-    else if (link->control->link_failed[link->transport->core->rank])
+    else if (fy_link_is_given_up(link))
         fy_link_fail_given_up(link);
 }

@@ -41,6 +41,11 @@ static const char *own_shortage(const fy_link_t *link)
     return fy_ucx_shortage(link->frames_taken ? fy_now() - RECENTLY : link->transport->start);
 }
 
+bool fy_link_is_given_up(const fy_link_t *link)
+{
+    return link->control && link->control->link_failed[link->transport->core->rank];
+}
+
 static void fail_unreached(fy_link_t *link, ferry_status_t status, const char *cause)
 {
     const char *obstacle = link->transport->paths.obstacle;
@@ -54,7 +59,6 @@ static void fail_unreached(fy_link_t *link, ferry_status_t status, const char *c
 
 void fy_link_fail_ucx(fy_link_t *link, ferry_status_t status, const char *cause)
 {
-    const fy_transport_t *transport = link->transport;
     bool ended = link->control && !fy_control_alive(link->control);
     const char *shortage = ended && link->frames_taken ? NULL : own_shortage(link);
     if (shortage || status == FERRY_ERR_NOMEM)
@@ -62,7 +66,7 @@ void fy_link_fail_ucx(fy_link_t *link, ferry_status_t status, const char *cause)
                      status == FERRY_ERR_NOMEM ? cause : shortage);
     else if (ended)
         fy_link_fail_ended(link);
-    else if (link->control && link->control->link_failed[transport->core->rank])
+    else if (fy_link_is_given_up(link))
         fy_link_fail_given_up(link);
     else if (link->control)
         fy_link_fail(link, status,
@@ -125,10 +129,16 @@ void fy_link_open(fy_link_t *link)
     bool gone = false;
     if (link->locality.same_zone && link->control_name.cookie)
         link->control = fy_control_open(link->control_name, core->size, &gone);
+    if (link->control && !fy_link_is_self(link))
+        gone = !fy_control_alive(link->control);
     /* A peer that found no way in may have left for that reason. */
     ferry_status_t status = fy_link_is_self(link) ? FERRY_OK : fy_ucx_check_room(1);
     if (gone && status == FERRY_OK) {
         fy_link_fail_ended(link);
+        return;
+    }
+    if (status == FERRY_OK && fy_link_is_given_up(link)) {
+        fy_link_fail_given_up(link);
         return;
     }
     link->endpoint.on_error = on_endpoint_error;

@@ -114,6 +114,9 @@ void fy_link_fail_given_up(fy_link_t *link);
 void fy_link_fail_silent(fy_link_t *link);
 void fy_link_fail_ucx(fy_link_t *link, ferry_status_t status, const char *cause);
 
+/* Only a peer on this host shows that without a frame. */
+bool fy_link_is_given_up(const fy_link_t *link);
+
 const char *fy_link_why(const fy_link_t *link);
 
 static inline bool fy_link_is_good(const fy_link_t *link)

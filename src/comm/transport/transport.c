@@ -103,9 +103,27 @@ ferry_status_t fy_transport_connect(fy_transport_t *transport)
     return FERRY_OK;
 }
 
+/* A peer that this rank had no room to connect to may be connecting from its side, which no frame
+ * can show. UCX 1.13 aborts if the worker is destroyed before it has answered. */
+static void let_peers_connect(fy_transport_t *transport, int ranks)
+{
+    bool unsure = false;
+    for (int peer = 0; peer < ranks; peer++) {
+        const fy_link_t *link = &transport->links[peer];
+        unsure |= link->status == FERRY_ERR_NOMEM && !link->frames_taken;
+    }
+    if (!unsure || !fy_ucx_aborts_in_wireup())
+        return;
+    for (int64_t end = fy_now() + CLOSING_TIME; fy_now() < end;) {
+        if (!fy_worker_progress(transport->worker))
+            fy_sleep(100 * FY_US);
+    }
+}
+
 void fy_transport_disconnect(fy_transport_t *transport)
 {
     int ranks = transport->links ? transport->core->size : 0;
+    let_peers_connect(transport, ranks);
     for (int peer = 0; peer < ranks; peer++) {
         fy_link_close(&transport->links[peer]);
         fy_endpoint_close(&transport->links[peer].endpoint);
