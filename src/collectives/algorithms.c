@@ -294,15 +294,15 @@ void fy_algorithm_run(fy_call_t *call)
     static const struct {
         void (*large)(fy_call_t *), (*small)(fy_call_t *), (*chained)(fy_call_t *);
     } algorithms[FY_COLLECTIVES] = {
-        [FY_BARRIER] = {fy_step_run},
+        [FY_BARRIER] = {.large = fy_step_run},
         [FY_BROADCAST] = {broadcast_large, broadcast_small, fy_chain_relay},
-        [FY_GATHER] = {gather_large, pick_small},
-        [FY_SCATTER] = {scatter_large, scatter_small},
+        [FY_GATHER] = {.large = gather_large, .small = pick_small},
+        [FY_SCATTER] = {.large = scatter_large, .small = scatter_small},
         [FY_ALL_GATHER] = {gather_large, pick_small, fy_chain_relay},
-        [FY_ALL_TO_ALL] = {all_to_all_large, pick_small},
-        [FY_ALL_TO_ALL_V] = {all_to_all_uneven},
-        [FY_GATHER_V] = {gather_uneven},
-        [FY_ALL_GATHER_V] = {gather_uneven},
+        [FY_ALL_TO_ALL] = {.large = all_to_all_large, .small = pick_small},
+        [FY_ALL_TO_ALL_V] = {.large = all_to_all_uneven},
+        [FY_GATHER_V] = {.large = gather_uneven},
+        [FY_ALL_GATHER_V] = {.large = gather_uneven},
         [FY_REDUCE] = {reduce_large, reduce_small, fy_chain_reduce},
         [FY_ALL_REDUCE] = {reduce_large, reduce_small, fy_chain_reduce},
         [FY_REDUCE_SCATTER] = {reduce_scatter_large, reduce_small, fy_chain_reduce},

@@ -24,8 +24,7 @@ static ferry_status_t locate_factor(const fy_call_t *call)
 {
     fy_plan_t plan;
     fy_stream_t on;
-    fy_plan_init(&plan, true, call->factor.address, ferry_type_size(call->type), call->rank, 0,
-                 true);
+    fy_batch_plan(&plan, true, call->factor.address, ferry_type_size(call->type), call->rank, 0);
     ferry_status_t status = fy_batch_locate(&plan, 1, ferry_no_stream(), &on);
     if (status != FERRY_OK)
         return fy_fail(status, "the scalar: %s", ferry_last_error());
@@ -39,8 +38,8 @@ static ferry_status_t locate_factor(const fy_call_t *call)
 ferry_status_t fy_local_locate(fy_call_t *call)
 {
     fy_plan_t plans[2];
-    fy_plan_init(&plans[0], true, call->send.data, call->send.bytes, call->rank, 0, true);
-    fy_plan_init(&plans[1], false, call->recv.data, call->recv.bytes, call->rank, 0, true);
+    fy_batch_plan(&plans[0], true, call->send.data, call->send.bytes, call->rank, 0);
+    fy_batch_plan(&plans[1], false, call->recv.data, call->recv.bytes, call->rank, 0);
     ferry_status_t status = fy_batch_locate(plans, 2, call->stream, &call->local);
     if (status != FERRY_OK)
         return status;

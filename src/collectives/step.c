@@ -20,7 +20,7 @@ static bool grow(fy_call_t *call)
 static void plan(fy_call_t *call, bool sends, const void *buffer, size_t bytes, int peer)
 {
     if (call->status == FERRY_OK && (call->planned < call->capacity || grow(call)))
-        fy_plan_init(&call->plans[call->planned++], sends, buffer, bytes, peer, call->tag, true);
+        fy_batch_plan(&call->plans[call->planned++], sends, buffer, bytes, peer, call->tag);
 }
 
 void fy_step_send(fy_call_t *call, const void *from, size_t bytes, int peer)

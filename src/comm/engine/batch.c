@@ -43,6 +43,12 @@ static ferry_status_t wait_may_unlock(batch_t *batch)
     return batch->failed ? fy_report_error(batch->failed) : FERRY_OK;
 }
 
+void fy_batch_plan(fy_plan_t *plan, bool sends, const void *data, size_t bytes, int peer,
+                   int64_t tag)
+{
+    fy_plan_init(plan, sends, data, bytes, peer, tag, true);
+}
+
 ferry_status_t fy_batch_locate(fy_plan_t *plans, size_t count, ferry_stream_t stream,
                                fy_stream_t *on)
 {

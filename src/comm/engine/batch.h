@@ -5,6 +5,10 @@
 #include "comm/request/comm.h"
 #include "comm/request/signature.h"
 
+/* One transfer of a batch, with exactly that many bytes. */
+void fy_batch_plan(fy_plan_t *plan, bool sends, const void *data, size_t bytes, int peer,
+                   int64_t tag);
+
 /* Checks the buffers, finds the device of each, and resolves the stream. */
 ferry_status_t fy_batch_locate(fy_plan_t *plans, size_t count, ferry_stream_t stream,
                                fy_stream_t *on);
