@@ -152,11 +152,17 @@ typedef struct {
     bool has_shared;
 } fy_slots_t;
 
+/* Blocks that were returned on a stream which may not have got there yet, oldest first. */
+typedef struct {
+    uint64_t stream; /* 0: any */
+    fy_list_t leases;
+} fy_returns_t;
+
 /* The lock in workspace.c guards all but the pool. */
 typedef struct {
     fy_pool_t pool;
-    fy_list_t returning;  /* returned on streams that may not have got there yet */
-    fy_table_t by_stream; /* the same blocks, by stream and size */
+    fy_returns_t returning[64]; /* the first is for the streams that have none of their own */
+    fy_table_t by_stream;       /* the same blocks, by stream and size */
     size_t used;
 } fy_workspace_t;
 

@@ -30,7 +30,8 @@ void fy_workspace_init(fy_workspace_t *workspace, fy_device_t *device, ferry_mem
 {
     fy_pool_init(&workspace->pool, device, kind);
     workspace->pool.origin = FY_FOR_WORKSPACE;
-    fy_list_init(&workspace->returning);
+    for (size_t i = 0; i < FY_COUNT(workspace->returning); i++)
+        fy_list_init(&workspace->returning[i].leases);
     fy_table_init(&workspace->by_stream);
     pthread_mutex_lock(&lock);
     if (!in_use.buckets)
@@ -57,19 +58,43 @@ static void unlist(lease_t *lease)
     fy_table_remove(&lease->workspace->by_stream, &lease->entry);
 }
 
+static fy_list_t *returns_on(fy_workspace_t *workspace, uint64_t stream)
+{
+    fy_returns_t *shared = workspace->returning, *vacant = NULL;
+    for (fy_returns_t *own = shared + 1; stream && own < shared + FY_COUNT(workspace->returning);
+         own++) {
+        if (own->stream == stream)
+            return &own->leases;
+        if (!vacant && fy_list_empty(&own->leases))
+            vacant = own;
+    }
+    if (!vacant)
+        return &shared->leases;
+    vacant->stream = stream;
+    return &vacant->leases;
+}
+
+static void sweep_returns(fy_returns_t *returns)
+{
+    FY_EACH (node, &returns->leases) {
+        lease_t *lease = FY_OWNER(node, lease_t, node);
+        if (fy_flag_reached(&lease->slot->mailbox->arrived, lease->slot->issued)) {
+            unlist(lease);
+            fy_slot_give(lease->slot);
+            fy_pool_give(lease->block);
+            free(lease);
+        } else if (returns->stream) {
+            return; /* it has not reached the later ones either */
+        }
+    }
+}
+
 /* Puts the blocks whose streams have passed their return back in the pool. */
 static void sweep(fy_workspace_t *workspace)
 {
     pthread_mutex_lock(&lock);
-    FY_EACH (node, &workspace->returning) {
-        lease_t *lease = FY_OWNER(node, lease_t, node);
-        if (!fy_flag_reached(&lease->slot->mailbox->arrived, lease->slot->issued))
-            continue;
-        unlist(lease);
-        fy_slot_give(lease->slot);
-        fy_pool_give(lease->block);
-        free(lease);
-    }
+    for (size_t i = 0; i < FY_COUNT(workspace->returning); i++)
+        sweep_returns(&workspace->returning[i]);
     pthread_mutex_unlock(&lock);
 }
 
@@ -166,7 +191,7 @@ ferry_status_t fy_workspace_give(const fy_stream_t *on, void *memory)
     }
     report(lease, FERRY_MEMORY_RETURNED);
     pthread_mutex_lock(&lock);
-    fy_list_append(&lease->workspace->returning, &lease->node);
+    fy_list_append(returns_on(lease->workspace, on->identity), &lease->node);
     fy_table_add(&lease->workspace->by_stream, &lease->entry, on->identity, lease->block->bytes);
     pthread_mutex_unlock(&lock);
     return FERRY_OK;

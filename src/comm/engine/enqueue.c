@@ -349,9 +349,10 @@ static ferry_status_t gather_all(call_t *call)
     ferry_status_t status = gather(call, &comm->unreported, offsetof(fy_op_t, flush.node));
     if (status != FERRY_OK)
         return status;
-    return comm->core->enqueuing
-               ? gather(call, &comm->detached, offsetof(fy_op_t, flush.node))
-               : gather(call, &comm->unflushed, offsetof(fy_op_t, flush.unflushed_node));
+    if (comm->core->enqueuing)
+        return gather(call, &comm->detached, offsetof(fy_op_t, flush.node));
+    return gather(call, fy_table_bucket(&comm->unflushed, fy_stream_key(&call->on), 0),
+                  offsetof(fy_op_t, flush.unflushed.node));
 }
 
 ferry_status_t fy_enqueue_flush_unlocked(ferry_comm_t *comm, ferry_stream_t stream)
@@ -367,7 +368,7 @@ ferry_status_t fy_enqueue_flush_unlocked(ferry_comm_t *comm, ferry_stream_t stre
     status = wait_may_unlock(&call);
     for (size_t i = 0; status == FERRY_OK && i < call.count; i++) {
         call.ops[i]->stream.waited_in = call.epoch;
-        fy_list_remove(&call.ops[i]->flush.unflushed_node);
+        fy_table_remove(&comm->unflushed, &call.ops[i]->flush.unflushed);
     }
     return finish(&call, status);
 }

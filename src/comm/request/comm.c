@@ -49,14 +49,15 @@ ferry_status_t fy_comm_add(fy_requests_t *requests, int capacity, ferry_comm_t *
     made->fork_depth = fy_fork_depth;
     made->culprit = -1;
     fy_list_t *lists[] = {&made->ops,      &made->arrivals[0], &made->arrivals[1],
-                          &made->detached, &made->unflushed,   &made->unreported,
-                          &made->lenders,  &made->deferred};
+                          &made->detached, &made->unreported,  &made->lenders,
+                          &made->deferred};
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);
     fy_guard_init(&made->guard);
     fy_table_init(&made->posted);
     fy_table_init(&made->contested);
     fy_table_init(&made->unexpected);
+    fy_table_init(&made->unflushed);
     made->members = calloc((size_t)capacity, sizeof *made->members);
     made->rank_of = malloc((size_t)core->size * sizeof *made->rank_of);
     made->hosts.firsts = calloc((size_t)capacity + 1, sizeof *made->hosts.firsts);
@@ -108,6 +109,7 @@ void fy_comm_free(ferry_comm_t *comm)
     fy_table_free(&comm->posted);
     fy_table_free(&comm->contested);
     fy_table_free(&comm->unexpected);
+    fy_table_free(&comm->unflushed);
     for (int peer = 0; peer < comm->size; peer++)
         free(comm->members[peer].own_why);
     free(comm->why);

@@ -91,7 +91,7 @@ struct ferry_comm {
     size_t wildcards, any_tags;
 
     fy_list_t detached;   /* pending operations without a handle */
-    fy_list_t unflushed;  /* those of them that no stream has been told to wait for */
+    fy_table_t unflushed; /* those of them that no stream has been told to wait for, by stream */
     fy_list_t unreported; /* those that have failed */
     uint64_t detachments;
     fy_guard_t guard;

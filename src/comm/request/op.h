@@ -102,7 +102,8 @@ struct fy_op {
     } match;
     struct {
         uint64_t order;
-        fy_list_t node, unflushed_node;
+        fy_list_t node;
+        fy_entry_t unflushed;
     } flush;
     struct {
         fy_list_t node;

@@ -35,7 +35,7 @@ static void report_to_flush(fy_op_t *op)
 {
     bool keep = op->status != FERRY_OK && op->status != FERRY_ERR_CANCELED;
     fy_list_remove(&op->flush.node);
-    fy_list_remove(&op->flush.unflushed_node);
+    fy_table_remove(&op->comm->unflushed, &op->flush.unflushed);
     FY_EACH (node, &op->comm->unreported) {
         const fy_op_t *earlier = FY_OWNER(node, fy_op_t, flush.node);
         keep &= earlier->stream.key != op->stream.key || earlier->flush.order > op->flush.order;
@@ -98,7 +98,7 @@ void fy_op_detach(fy_op_t *op)
     }
     fy_list_append(op->capture ? &op->capture->detached : &op->comm->detached, &op->flush.node);
     if (!op->capture && !op->stream.waited_in)
-        fy_list_append(&op->comm->unflushed, &op->flush.unflushed_node);
+        fy_table_add(&op->comm->unflushed, &op->flush.unflushed, op->stream.key, 0);
 }
 
 void fy_op_set_ready(fy_op_t *op)

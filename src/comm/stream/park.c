@@ -154,13 +154,21 @@ static void release_step(fy_wait_t *wait)
     fy_grants_claim(wait);
 }
 
-static bool all_served(const fy_wait_t *wait)
+static bool is_served(const fy_wait_entry_t *entry)
 {
-    for (size_t i = 0; i < wait->count; i++) {
-        if (!wait->entries[i].served && !fy_op_ended(wait->entries[i].op))
+    return entry->served || fy_op_ended(entry->op);
+}
+
+/* Only a copier, of which there are few, can cease to be. */
+static bool all_served(fy_wait_t *wait)
+{
+    for (unsigned i = 0; i < wait->copiers; i++) {
+        if (!is_served(&wait->entries[i]))
             return false;
     }
-    return true;
+    while (wait->passed < wait->count && is_served(&wait->entries[wait->passed]))
+        wait->passed++;
+    return wait->passed == wait->count;
 }
 
 static void set_released(fy_wait_t *wait)

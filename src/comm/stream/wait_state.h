@@ -65,6 +65,7 @@ struct fy_wait {
     bool primed;         /* its copies are in the mailbox, and the peers may release it */
     fy_replay_t *replay; /* set in an instance */
     unsigned copiers;    /* the entries with a descriptor in the mailbox, which come first */
+    size_t passed;       /* park: the entries before this one were seen to be served */
     size_t count;
     fy_wait_entry_t entries[];
 };
