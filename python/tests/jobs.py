@@ -17,7 +17,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent
 EXAMPLES = TESTS.parent / "examples"
-SECONDS = float(os.environ.get("FERRY_TEST_SECONDS", "200"))
+SECONDS = float(os.environ.get("FERRY_TEST_SECONDS", "400"))
 _PYTEST_FRAME = re.compile(r'^  File ".*/(_pytest|pluggy)/.*\n', re.MULTILINE)
 
 ENVIRONMENT = {

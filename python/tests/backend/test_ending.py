@@ -62,7 +62,7 @@ def test_in_a_finally_block(other: ProcessGroupFerry) -> None:
                 dist.destroy_process_group()
 
 
-@pytest.mark.parametrize("index", [0, 2])
+@pytest.mark.parametrize("index", [0, 2, 3])
 def test_after_a_wait_was_given_up(other: ProcessGroupFerry, index: int) -> None:
     if RANK == 0:
         work = leave_unfinished(other)[index]

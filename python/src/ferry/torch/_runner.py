@@ -73,8 +73,7 @@ class HostCollective(dist.Work):
             with profiled("ferry:wait") if is_profiling() else contextlib.nullcontext():
                 job.join(seconds and min(seconds, threading.TIMEOUT_MAX))
         if not job.ended:
-            problem = f"the collective has not ended after {seconds:g} s"
-            raise PendingError(self._runner.voice.explain(problem))
+            raise self._runner.overdue(seconds)
         if job.failure:
             raise job.failure
         return True
@@ -105,16 +104,16 @@ class HostCollective(dist.Work):
 
 
 class CudaCollective(dist.Work):
-    def __init__(self, core: _core.Comm, stream: torch.cuda.Stream, outputs: list[Tensor]) -> None:
+    def __init__(self, runner: "Runner", stream: torch.cuda.Stream, outputs: list[Tensor]) -> None:
         super().__init__()
-        self._core = core
+        self._runner, self._core = runner, runner._core
         self._stream = stream
         self._outputs = outputs
         self.event = stream.record_event()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if timeout:
-            _poll(self.event, timeout.total_seconds())
+            self._runner.await_event(self.event, timeout.total_seconds())
             self._core.check()
         torch.cuda.current_stream(self._stream.device).wait_event(self.event)
         return True
@@ -145,14 +144,15 @@ class CudaCollective(dist.Work):
             return _futures.after_current_stream(self._stream.device, self._outputs)
 
 
-def _poll(event: torch.cuda.Event, seconds: float) -> None:
+def _poll(event: torch.cuda.Event, seconds: float) -> bool:
     """Event.synchronize would answer neither a timeout nor Ctrl-C."""
     start = time.monotonic()
     while not event.query():
         waited = time.monotonic() - start
         if waited > seconds:
-            raise PendingError(f"the collective has not ended after {seconds:g} s")
+            return False
         time.sleep(min(waited / 10, 0.01))
+    return True
 
 
 def _label(staging: Staging) -> int:
@@ -163,7 +163,7 @@ def _label(staging: Staging) -> int:
 
 class Runner:
     def __init__(self, core: _core.Comm, voice: Voice) -> None:
-        self._core, self.voice = core, voice
+        self._core, self._voice = core, voice
         self._pid = os.getpid()
         self._closed = False
         self._jobs: collections.deque[_Job] = collections.deque()  # those that have not ended
@@ -173,6 +173,7 @@ class Runner:
         self._enqueuing = 0  # the thread that is putting one on a stream
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
         self._last_event: torch.cuda.Event | None = None
+        self._awaited: dict[int, torch.cuda.Event] = {}  # the last that each thread has waited for
         self._foreign: collections.deque[tuple[torch.cuda.Event, list[Tensor]]] = (
             collections.deque()
         )
@@ -194,7 +195,7 @@ class Runner:
         """A `timeout_ms` of zero stands for the group's."""
         self.check_process()
         if self._closed:
-            raise AbortedError(self.voice.explain("the process group was destroyed or aborted"))
+            raise AbortedError(self._voice.explain("the process group was destroyed or aborted"))
         if self._enqueuing == threading.get_ident():
             raise InvalidError("a signal handler cannot start a collective in the midst of another")
         if staging.tensors and staging.tensors[0].is_cuda:
@@ -229,26 +230,36 @@ class Runner:
                 self._get_going()
                 job.join()
 
+    def await_event(self, event: torch.cuda.Event, seconds: float) -> None:
+        self._awaited[threading.get_ident()] = event
+        if not _poll(event, seconds):
+            raise self.overdue(seconds)
+
+    def overdue(self, seconds: float | None) -> PendingError:
+        return PendingError(
+            self._voice.explain(f"the collective has not ended after {seconds:g} s")
+        )
+
     def is_in_trouble(self) -> bool:
         """Whether a collective has failed, or this thread has left a wait for one."""
         thread = threading.get_ident()
+        if (event := self._awaited.get(thread)) is not None and not event.query():
+            return True
         return bool(self._quarantine) or any(job.waiter == thread for job in tuple(self._jobs))
 
     def close(self, deadline: float | None) -> None:
         """Returns once every collective has ended. At the deadline, it aborts them."""
         self._closed = True
-        try:
-            self._finish_jobs(deadline)
-            if self._last_event is not None:
-                _poll(
-                    self._last_event, math.inf if deadline is None else deadline - time.monotonic()
-                )
-        except PendingError:
+        if not self._finish_all(deadline):
             self._core.abort()
-            self._finish_jobs(None)
-            if self._last_event is not None:
-                _poll(self._last_event, math.inf)
+            self._finish_all(None)
         self._lane.join(seconds_until(deadline))
+
+    def _finish_all(self, deadline: float | None) -> bool:
+        if not self._finish_jobs(deadline):
+            return False
+        seconds = math.inf if deadline is None else deadline - time.monotonic()
+        return self._last_event is None or _poll(self._last_event, seconds)
 
     def _get_going(self) -> None:
         """A future's callback runs in the group's lane, and may wait for a new collective."""
@@ -258,11 +269,10 @@ class Runner:
         while self._jobs:
             self._execute_next()
 
-    def _finish_jobs(self, deadline: float | None) -> None:
+    def _finish_jobs(self, deadline: float | None) -> bool:
         if jobs := tuple(self._jobs):
             self._get_going()
-            if not jobs[-1].join(seconds_until(deadline)):
-                raise PendingError("the group's collectives have not ended")
+        return not jobs or jobs[-1].join(seconds_until(deadline))
 
     def _set_terms(self, staging: Staging, timeout_ms: int) -> None:
         self._core.set_collective_terms(_label(staging), timeout_ms)
@@ -294,7 +304,7 @@ class Runner:
             copy_all(staging.before)
             step(stream.cuda_stream)
             copy_all(staging.after)
-            work = CudaCollective(self._core, stream, outputs)
+            work = CudaCollective(self, stream, outputs)
         if not torch.cuda.is_current_stream_capturing():  # a captured event cannot be queried
             self._last_event = work.event
             self._hold_foreign(work.event, staging.tensors)
