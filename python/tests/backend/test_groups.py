@@ -1,6 +1,8 @@
 """How groups are made, and what they share."""
 
 import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,7 @@ from torch.distributed.device_mesh import init_device_mesh
 
 import ferry
 from ferry.torch import Options, ProcessGroupFerry
+from ferry.torch._store import StoreAllgather
 
 
 def count_engines() -> int:
@@ -73,6 +76,33 @@ def test_settings_that_change_reach_the_next_group(monkeypatch: pytest.MonkeyPat
     assert not work.is_completed()
     dist.barrier()
     assert dist.recv(torch.ones(1), PREVIOUS, group) == PREVIOUS and work.wait()
+
+
+class WatchedStore:
+    def __init__(self, store: dist.Store) -> None:
+        self._store = store
+        self.keys: set[str] = set()
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        def call(keys: str | list[str], *rest: object) -> object:
+            self.keys.update([keys] if isinstance(keys, str) else keys)
+            return getattr(self._store, name)(keys, *rest)
+
+        return call
+
+
+def test_only_rank_0_of_a_large_group_deals_with_a_key_for_each_rank() -> None:
+    size, shared = 40, dist.HashStore()
+    stores: list[Any] = [WatchedStore(shared) for _ in range(size)]
+    parts = [bytes([rank]) * 30_000 for rank in range(size)]
+
+    def take_part(rank: int) -> bool:
+        allgather = StoreAllgather(stores[rank], rank, size, TIMEOUT, str)
+        return allgather.each(parts[rank]) == parts
+
+    with ThreadPoolExecutor(size) as pool:
+        assert all(pool.map(take_part, range(size)))
+    assert max(len(store.keys) for store in stores[1:]) <= 5
 
 
 def test_collectives_of_many_groups_do_not_wait_for_each_other() -> None:
