@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 import ferry
 
-CASES = "early_handler", "exit", "plain_end"
+CASES = "early_handler", "exit", "exit_after_send", "plain_end"
 LATE = 6  # seconds: more than sys.exit leaves a collective
 
 
@@ -29,13 +29,25 @@ def add_up(case: str) -> None:
     os.write(1, f"rank {dist.get_rank()}, {case}: {outcome}\n".encode())
 
 
+def send_late(rank: int) -> None:
+    tensor = torch.full((1 << 20,), 7 * (rank == 0))
+    if rank == 0:
+        dist.isend(tensor, 1)
+        sys.exit()
+    time.sleep(LATE)
+    dist.recv(tensor, 0)
+    os.write(1, f"rank 1, exit_after_send: got {tensor[-1].item()}\n".encode())
+
+
 def run(case: str, rank: int) -> None:
     if case == "early_handler":
         atexit.register(dist.destroy_process_group)
         atexit.register(add_up, case)
     dist.init_process_group("ferry", Path(case).resolve().as_uri(), timedelta(hours=1), 2, rank)
     dist.barrier()
-    if case != "early_handler" and rank == 0:
+    if case == "exit_after_send":
+        send_late(rank)
+    elif case != "early_handler" and rank == 0:
         dist.all_reduce(torch.ones(1), async_op=True)
         if case == "exit":
             sys.exit()

@@ -100,6 +100,7 @@ def test_the_ways_in_which_a_program_ends(job: Job, outcome: Outcome) -> None:
         "early_handler: the sum is 2",
         "early_handler: the sum is 2",
         "exit: PeerError",
+        "exit_after_send: got 7",
         "plain_end: the sum is 2",
     ]
 

@@ -8,7 +8,7 @@ import traceback
 from .. import _exit
 
 _AFTER_TROUBLE = 1.0  # seconds, for all groups together
-_AFTER_EXIT = 5.0  # many programs call sys.exit when all is well
+_AFTER_EXIT = 5.0
 _NEXT_GROUP = 1.0  # one that ends within this time of the last belongs to the same teardown
 
 
@@ -17,11 +17,12 @@ def _in_signal_handler() -> bool:
     return any(frame.f_code in handlers for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
-def _grace(in_trouble: bool) -> float | None:
+def _grace(in_trouble: bool, loose_end: bool) -> float | None:
+    """Many programs call sys.exit when all is well, and their last sends must still arrive."""
     error = sys.exc_info()[1]
     if in_trouble or (error and not isinstance(error, SystemExit)) or _in_signal_handler():
         return _AFTER_TROUBLE
-    return _AFTER_EXIT if error or _exit.was_cut_short() else None
+    return _AFTER_EXIT if loose_end and (error or _exit.was_cut_short()) else None
 
 
 class Teardown:
@@ -34,11 +35,11 @@ class Teardown:
         self._deadline: float | None = None
         self._lasts_until = 0.0
 
-    def begin_group(self, in_trouble: bool) -> float | None:
+    def begin_group(self, in_trouble: bool, loose_end: bool) -> float | None:
         """The instant at which to stop waiting, or None for a program that is ending in peace."""
         now = time.monotonic()
         if self._deadline is None or now > self._lasts_until:
-            grace = _grace(in_trouble)
+            grace = _grace(in_trouble, loose_end)
             self._deadline = None if grace is None else now + grace
         return self._deadline
 

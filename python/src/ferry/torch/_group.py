@@ -241,8 +241,9 @@ class ProcessGroupFerry(Operations):
         if _exit.is_crashing():
             self.communicator.abort()
         in_trouble = any(g._core.is_in_trouble() or g._runner.is_in_trouble() for g in tuple(_live))
+        loose_end = any(group._runner.has_loose_end() for group in tuple(_live))
         try:
-            self._close(_teardown.begin_group(in_trouble))
+            self._close(_teardown.begin_group(in_trouble, loose_end))
         finally:
             _teardown.end_group()
 

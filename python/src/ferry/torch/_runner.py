@@ -116,6 +116,7 @@ class CudaCollective(dist.Work):
             self._runner.await_event(self.event, timeout.total_seconds())
             self._core.check()
         torch.cuda.current_stream(self._stream.device).wait_event(self.event)
+        self._runner.note_wait(self.event)
         return True
 
     def synchronize(self) -> None:
@@ -140,6 +141,7 @@ class CudaCollective(dist.Work):
         return self._outputs
 
     def get_future(self) -> _futures.Result:
+        self._runner.note_wait(self.event)
         with torch.cuda.stream(self._stream):
             return _futures.after_current_stream(self._stream.device, self._outputs)
 
@@ -173,6 +175,7 @@ class Runner:
         self._enqueuing = 0  # the thread that is putting one on a stream
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
         self._last_event: torch.cuda.Event | None = None
+        self._last_is_awaited = False
         self._awaited: dict[int, torch.cuda.Event] = {}  # the last that each thread has waited for
         self._foreign: collections.deque[tuple[torch.cuda.Event, list[Tensor]]] = (
             collections.deque()
@@ -247,6 +250,14 @@ class Runner:
             return True
         return bool(self._quarantine) or any(job.waiter == thread for job in tuple(self._jobs))
 
+    def note_wait(self, event: torch.cuda.Event) -> None:
+        self._last_is_awaited |= event is self._last_event
+
+    def has_loose_end(self) -> bool:
+        """Whether a collective is under way that the program has not waited for."""
+        event = None if self._last_is_awaited else self._last_event
+        return bool(self._jobs) or (event is not None and not event.query())
+
     def close(self, deadline: float | None) -> None:
         """Returns once every collective has ended. At the deadline, it aborts them."""
         self._closed = True
@@ -306,7 +317,7 @@ class Runner:
             copy_all(staging.after)
             work = CudaCollective(self, stream, outputs)
         if not torch.cuda.is_current_stream_capturing():  # a captured event cannot be queried
-            self._last_event = work.event
+            self._last_event, self._last_is_awaited = work.event, False
             self._hold_foreign(work.event, staging.tensors)
         return work
 
