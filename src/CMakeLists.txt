@@ -41,10 +41,17 @@ endif()
 
 add_library(ferry SHARED ${objects})
 add_library(ferry_static STATIC ${objects})
+
+# libuct must be the one that came with libucp, which a program may have found in another folder than
+# libferry would. So the shared library leaves it to libucp to load that.
+set(ucx_without_uct ${UCX_LINK_LIBRARIES})
+list(FILTER ucx_without_uct EXCLUDE REGEX "libuct[^/]*$")
+target_link_libraries(ferry PRIVATE ${ucx_without_uct})
+target_link_libraries(ferry_static PRIVATE PkgConfig::UCX)
 foreach(library ferry ferry_static)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_link_libraries(${library} PRIVATE PkgConfig::UCX Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME ferry)
   add_library(Ferry::${library} ALIAS ${library})
 endforeach()

@@ -93,7 +93,12 @@ void fy_cpu_copy(const fy_copy_desc_t *desc)
     pthread_mutex_lock(&lock);
     bool pushes = desc->bytes && find(desc->to);
     pthread_mutex_unlock(&lock);
-    fy_copy_desc_t gather = *desc;
+    /* The host may be withdrawing `seq` meanwhile, so that is not read. */
+    fy_copy_desc_t gather = {.from = desc->from,
+                             .bytes = desc->bytes,
+                             .scattered = desc->scattered,
+                             .offset = desc->offset,
+                             .shift = desc->shift};
     if (pushes && !desc->scattered) {
         copy_in_kernel(desc->to, desc->from, desc->bytes);
     } else if (pushes && (gather.to = malloc(desc->bytes))) {
