@@ -51,7 +51,8 @@ typedef struct {
     fy_device_t *device; /* of the buffers; NULL for host memory */
     char *scratch[2];    /* the multiplied input, and the algorithm's */
     unsigned scratches;
-    fy_alarm_t alarm;    /* until a kernel has been told to put NaNs in `recv` after a failure */
+    fy_alarm_t alarm;    /* of a reduction on a stream */
+    bool unsealed;       /* no kernel has yet been told to put NaNs in `recv` after a failure */
     int64_t tag;         /* of every message: the signature */
     int64_t vouches_for; /* if the next step is one of the check: for how many ranks each does */
     fy_plan_t *plans;    /* the transfers of the next step */

@@ -71,8 +71,10 @@ void fy_local_open(fy_call_t *call)
     if (!device)
         return;
     call->status = fy_batch_stream(call->comm, device, &own);
-    if (call->status == FERRY_OK && call->local.device && fy_type_is_floating(call->type))
+    if (call->status == FERRY_OK && call->local.device &&
+        fy_collective_info(call->collective).reduces)
         call->status = fy_batch_alarm(call->comm, device, &call->alarm);
+    call->unsealed = call->alarm.word && fy_type_is_floating(call->type);
     if (call->status == FERRY_OK && !call->local.device)
         call->local = (fy_stream_t){.device = device, .handle = own};
 }
@@ -146,10 +148,9 @@ void fy_local_reduce(fy_call_t *call, fy_reduce_desc_t desc, size_t bytes)
     desc.type = call->type;
     desc.reduction = call->reduction;
     bool is_whole = desc.to == call->recv.data && bytes == call->recv.bytes;
-    if (is_whole && (bytes <= LARGEST_WITH_ALARM || !desc.ranks)) {
-        desc.alarm = call->alarm;
-        call->alarm.word = NULL;
-    }
+    desc.alarm = call->alarm;
+    desc.seals = call->unsealed && is_whole && (bytes <= LARGEST_WITH_ALARM || !desc.ranks);
+    call->unsealed &= !desc.seals;
     if (call->status == FERRY_OK)
         call->status = fy_reduce(&call->local, &desc);
     settle(call);
@@ -157,7 +158,7 @@ void fy_local_reduce(fy_call_t *call, fy_reduce_desc_t desc, size_t bytes)
 
 void fy_local_seal(fy_call_t *call)
 {
-    if (call->alarm.word)
+    if (call->unsealed)
         fy_local_reduce(call, (fy_reduce_desc_t){.to = call->recv.data}, call->recv.bytes);
 }
 

@@ -65,7 +65,8 @@ void fy_cpu_reduce_now(const fy_reduce_desc_t *desc)
 {
     const fy_alarm_t *alarm = &desc->alarm;
     if (alarm->word && __atomic_load_n(alarm->word, __ATOMIC_ACQUIRE) == alarm->value) {
-        memset(desc->to, 0xff, desc->count * fy_type_size(desc->type));
+        if (desc->seals)
+            memset(desc->to, 0xff, desc->count * fy_type_size(desc->type));
         return;
     }
     for (size_t start = 0; desc->ranks && start < desc->count; start += TILE)

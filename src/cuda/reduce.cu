@@ -145,7 +145,7 @@ __device__ void fill_with_nan(const fy_reduce_desc_t &desc)
 
 extern "C" __global__ void ferry_reduce_ranks(const fy_reduce_desc_t desc)
 {
-    if (desc.alarm.word && is_raised(desc.alarm))
+    if (desc.seals && is_raised(desc.alarm))
         return fill_with_nan(desc);
     if (!desc.ranks)
         return;

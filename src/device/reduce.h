@@ -41,7 +41,8 @@ typedef struct {
     ferry_type_t type;
     ferry_reduction_t reduction;
     fy_factor_t factor; /* for the result, before it is rounded; not within `to` */
-    fy_alarm_t alarm;   /* if raised, `to` gets all ones, a NaN. With no ranks, that is all. */
+    fy_alarm_t alarm;   /* once raised, the inputs may be unfinished and the work can be left out */
+    bool seals;         /* `to` must then get all ones, a NaN. With no ranks, that is all. */
     fy_carry_t carry;   /* not together with a factor */
 } fy_reduce_desc_t;
 
