@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.18)
 set(parent_version "${CMAKE_PROJECT_VERSION}")
-project(Ferry VERSION 0.1.0 LANGUAGES C
+project(Ferry VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "Stream-ordered GPU transfers between the ranks of a job, over UCX")
 
 # Inside another project, Ferry builds only its libraries and leaves that project's settings alone.
