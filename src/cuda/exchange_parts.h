@@ -1,7 +1,8 @@
 /* The kernel that device/exchange.h describes. The put has the first block to itself. Of the blocks
  * that poll, only the leader reads the mailbox, and passes each order on in scratch memory. Their
  * number and their size are powers of two. If the wait is long and the copy is not, the leader
- * dismisses the others, whose multiprocessors the program can use. */
+ * dismisses the others, whose multiprocessors the program can use. They also leave if the leader is
+ * long in starting, since CUDA may start them first and have no room for it. */
 #ifndef FERRY_CUDA_EXCHANGE_PARTS_H
 #define FERRY_CUDA_EXCHANGE_PARTS_H
 
@@ -24,8 +25,9 @@ constexpr unsigned LINGER = CLOSED + 2; /* copy, and leave the rest to the leade
 constexpr long long PATIENT_CYCLES = 1 << 20;
 constexpr uint64_t LONE_COPY = 2 << 20; /* takes one block a tenth of that time */
 
-/* The count in scratch memory: blocks that have finished the round, those that have exited, and the
- * leader's last round. */
+/* The count in scratch memory: blocks that have finished the round, whether the followers have left
+ * before the leader came, the blocks that have exited, and the leader's last round. */
+constexpr unsigned DESERTED = 1U << 7;
 constexpr unsigned EXITED_BLOCK = 1U << 8;
 constexpr unsigned LEADERS_ROUND = 1U << 16;
 
@@ -235,7 +237,13 @@ __device__ void pass_on(const fy_launch_t &launch, const fy_copy_desc_t *descs, 
         shared_word(launch.scratch->order) = stamped(launch, order);
 }
 
-__device__ unsigned follow(const fy_launch_t &launch, fy_copy_desc_t *descs)
+/* Whoever starts the count decides for all. */
+__device__ bool may_desert(const fy_launch_t &launch)
+{
+    return __any_sync(ALL_LANES, threadIdx.x == 0 && (start_count(launch, DESERTED) & DESERTED));
+}
+
+__device__ unsigned follow(const fy_launch_t &launch, fy_copy_desc_t *descs, bool is_first_round)
 {
     unsigned *plain = reinterpret_cast<unsigned *>(descs);
 #pragma unroll 1
@@ -254,8 +262,11 @@ __device__ unsigned follow(const fy_launch_t &launch, fy_copy_desc_t *descs)
             return static_cast<unsigned>(order);
         if (polls > EAGER_POLLS)
             __nanosleep(PAUSE_NS / 2);
-        if (polls % FOLLOWER_POLLS == 0 &&
-            __any_sync(ALL_LANES, shared_word(launch.mailbox->closed)))
+        if (polls % FOLLOWER_POLLS != 0)
+            continue;
+        if (is_first_round && polls == FOLLOWER_POLLS && may_desert(launch))
+            return DISMISSED;
+        if (__any_sync(ALL_LANES, shared_word(launch.mailbox->closed)))
             return CLOSED;
     }
 }
@@ -318,17 +329,19 @@ __device__ bool is_last_to_exit(const fy_launch_t &launch, unsigned blocks, unsi
 
 /* The host withdraws a descriptor and then looks at `arrived`; here it is the other way round, so
  * at least one side sees the other. The first look at `go` shares the fence's trip. */
-__device__ unsigned long long arrive(const fy_launch_t &launch, team_t team)
+__device__ unsigned long long arrive(const fy_launch_t &launch, team_t team, bool &deserted)
 {
     unsigned long long word = 0;
+    unsigned count = 0;
     if (threadIdx.x == 0) {
         shared_word(launch.mailbox->arrived) = launch.seq;
         word = look_ahead(launch);
         if (team.blocks > 1)
-            start_count(launch);
+            count = start_count(launch);
         __threadfence_system();
     }
     __syncwarp();
+    deserted = __any_sync(ALL_LANES, count & DESERTED);
     return word;
 }
 
@@ -353,7 +366,8 @@ __device__ void poll(const fy_exchange_t &exchange, team_t team, fy_copy_desc_t 
     const unsigned launched = team.blocks;
     const bool leads = team.block == 0;
     await_predecessor();
-    unsigned long long word = leads && threadIdx.x < WARP ? arrive(launch, team) : 0;
+    bool deserted = false;
+    unsigned long long word = leads && threadIdx.x < WARP ? arrive(launch, team, deserted) : 0;
     work.start(team);
     fy_launch_t round = launch;
     unsigned order = FY_ORDER_EXIT;
@@ -361,8 +375,12 @@ __device__ void poll(const fy_exchange_t &exchange, team_t team, fy_copy_desc_t 
     for (;; word = round.seq - FY_SEQ_STEP) {
         if (threadIdx.x < WARP) {
             const bool may_dismiss = team.blocks > 1 && exchange.poll_bytes <= LONE_COPY;
-            order = leads ? lead(round, descs, word, may_dismiss, order == LINGER)
-                          : follow(round, descs);
+            if (!leads)
+                order = follow(round, descs, round.seq == launch.seq);
+            else if (deserted && team.blocks > 1)
+                order = DISMISSED;
+            else
+                order = lead(round, descs, word, may_dismiss, order == LINGER);
             if (leads && has_copies(order) && any_lingers(round, descs))
                 order = LINGER;
             if (leads)

@@ -159,16 +159,17 @@ __device__ bool is_stamped(const fy_launch_t &launch, unsigned long long word)
     return word >> 32 == launch.stamp;
 }
 
-/* Unless this launch has done so. An unstamped count is zero, except at its first use, and only a
- * stamped one ever replaces it. */
-__device__ void start_count(const fy_launch_t &launch)
+/* Starts the count at `first`, unless this launch has started it, and returns it. An unstamped
+ * count is zero, except at its first use, and only a stamped one ever replaces it. */
+__device__ unsigned start_count(const fy_launch_t &launch, unsigned first = 0)
 {
-    const unsigned long long found = atomicCAS(&launch.scratch->left, 0, stamped(launch, 0));
+    unsigned long long found = atomicCAS(&launch.scratch->left, 0, stamped(launch, first));
     if (__builtin_expect(found == 0, 1))
-        return;
+        return first;
     if (!is_stamped(launch, found))
-        atomicCAS(&launch.scratch->left, found, stamped(launch, 0));
+        found = atomicCAS(&launch.scratch->left, found, stamped(launch, first));
     fence(false);
+    return is_stamped(launch, found) ? static_cast<unsigned>(found) : first;
 }
 
 } // namespace

@@ -1,5 +1,6 @@
 #include "late_block.h"
 
+#include "cuda/exchange_parts.h"
 #include "cuda/kernels.cu"
 
 constexpr long long LONGEST_WAIT = 1LL << 33; /* in cycles: a few seconds */
@@ -30,5 +31,33 @@ cudaError_t launch_with_block_0_late(cudaStream_t stream, fy_launch_t launch, un
 {
     copy_with_block_0_late<<<dim3(columns, launch.count), 256, 0, stream>>>(launch, withdraw,
                                                                             was_last);
+    return cudaGetLastError();
+}
+
+static __device__ bool followers_have_left(const fy_launch_t &launch)
+{
+    const unsigned long long left = shared_word(launch.scratch->left);
+    return is_stamped(launch, left) && left % LEADERS_ROUND / EXITED_BLOCK == gridDim.x - 1;
+}
+
+static __global__ void poll_with_late_leader(const __grid_constant__ fy_exchange_t exchange,
+                                             uint32_t *was_last)
+{
+    __shared__ alignas(16) fy_copy_desc_t descs[FY_MAILBOX_DESCS];
+    __shared__ unsigned order;
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
+        const long long start = clock64();
+        while (!followers_have_left(exchange.poll) && clock64() - start < LONGEST_WAIT)
+            __nanosleep(1000);
+        *was_last = followers_have_left(exchange.poll);
+    }
+    __syncthreads();
+    poll(exchange, {blockIdx.x, gridDim.x}, descs, &order, copies_t{});
+}
+
+cudaError_t poll_with_block_0_late(cudaStream_t stream, fy_exchange_t exchange, unsigned blocks,
+                                   uint32_t *was_last)
+{
+    poll_with_late_leader<<<blocks, 256, 0, stream>>>(exchange, was_last);
     return cudaGetLastError();
 }

@@ -1,8 +1,8 @@
-/* The library's kernel for mailboxes, with block 0 held back until all others have finished. */
+/* The library's kernels for mailboxes, with block 0 held back until all others have finished. */
 #ifndef DEVICE_LATE_BLOCK_H
 #define DEVICE_LATE_BLOCK_H
 
-#include "device/mailbox.h"
+#include "device/exchange.h"
 
 #include <cuda_runtime_api.h>
 #include <stdbool.h>
@@ -15,6 +15,10 @@ extern "C" {
  * that the first descriptor has been withdrawn. */
 cudaError_t launch_with_block_0_late(cudaStream_t stream, fy_launch_t launch, unsigned columns,
                                      bool withdraw, uint32_t *was_last);
+
+/* The same for a polling wait of `blocks` blocks. */
+cudaError_t poll_with_block_0_late(cudaStream_t stream, fy_exchange_t exchange, unsigned blocks,
+                                   uint32_t *was_last);
 
 #ifdef __cplusplus
 }

@@ -46,3 +46,31 @@ TEST(the_kernel_does_not_need_block_0_first, ALONE_AND(TEST_CUDA), .variants = s
         EQUAL(mailbox->finished, SEQ + (job.variant == 0 && round % 3 != 2));
     }
 }
+
+/* Each round has the same stamp, and the first finds rubbish in the scratch memory. */
+TEST(polling_blocks_make_room_for_a_late_leader, ALONE_AND(TEST_CUDA))
+{
+    buffer_t from = buffer_new(MEMORY_DEVICE, MIB);
+    buffer_t to = buffer_new(MEMORY_DEVICE, MIB);
+    fy_mailbox_t *mailbox = (void *)buffer_new(MEMORY_PINNED, sizeof *mailbox).data;
+    fy_scratch_t *scratch = (void *)buffer_new(MEMORY_DEVICE, sizeof *scratch).data;
+    uint32_t *was_last = (void *)buffer_new(MEMORY_PINNED, sizeof *was_last).data;
+    fy_exchange_t exchange = {
+        .poll = {mailbox, scratch, .stamp = 0x1234567, .seq = SEQ, .count = 1}, .poll_bytes = MIB};
+    CUDA(cudaMemsetAsync(scratch, 0xa5, sizeof *scratch, job.stream.handle));
+
+    for (int round = 0; round < 3; round++) {
+        test_note("round %d", round);
+        *mailbox = (fy_mailbox_t){.go = SEQ + FY_ORDER_LAST};
+        mailbox->descs[0] = (fy_copy_desc_t){
+            .to = (char *)to.data, .from = (char *)from.data, .bytes = MIB, .seq = SEQ};
+        *was_last = false;
+        fill(from, payload(round, 0), job.stream);
+        poison(to, job.stream);
+        CUDA(poll_with_block_0_late(job.stream.handle, exchange, 32, was_last));
+        expect(to, MIB, payload(round, 0), job.stream);
+        settle();
+        CHECK(*was_last);
+        EQUAL(mailbox->finished, SEQ + 1);
+    }
+}
