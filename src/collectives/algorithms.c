@@ -141,14 +141,18 @@ static bool reduce_in_wait(fy_call_t *call, const fy_chunks_t *all, chunk_t to)
 static void reduce_in_scratch(fy_call_t *call, const fy_chunks_t *all, chunk_t to)
 {
     size_t stride = fy_align(to.bytes);
-    char *slots = fy_local_scratch(call, (size_t)call->size - 1, stride);
+    const char *own = chunk_of(all, call->rank).data;
+    /* A single input can be reduced where the result goes. */
+    char *slots = call->size == 2 && to.data != own
+                      ? to.data
+                      : fy_local_scratch(call, (size_t)call->size - 1, stride);
     if (!slots)
         return;
     for (int i = 1; i < call->size; i++)
         fy_step_recv(call, slots + (size_t)(i - 1) * stride, to.bytes, fy_rank_after(call, i));
     send_chunks(call, all);
     fy_step_run(call);
-    reduce_ranks(call, to, chunk_of(all, call->rank).data, slots, stride);
+    reduce_ranks(call, to, own, slots, stride);
 }
 
 /* ---- Logarithmic steps ---- */

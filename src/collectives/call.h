@@ -10,6 +10,7 @@
 
 enum {
     FY_RADIX = 8, /* a step of a logarithmic algorithm joins this many ranks */
+    FY_USUAL_TRANSFERS = 2 * FY_RADIX,
     FY_PIECE_ALIGNMENT = 256
 };
 
@@ -69,6 +70,15 @@ static inline int fy_rank_after(const fy_call_t *call, int64_t distance)
 }
 
 /* ---- step.c ---- */
+
+/* Spares a usual step an allocation. */
+typedef struct {
+    fy_plan_t plans[FY_USUAL_TRANSFERS];
+    ferry_request_t requests[FY_USUAL_TRANSFERS];
+} fy_step_room_t;
+
+void fy_steps_open(fy_call_t *call, fy_step_room_t *room);
+void fy_steps_close(fy_call_t *call);
 
 void fy_step_send(fy_call_t *call, const void *from, size_t bytes, int peer);
 void fy_step_recv(fy_call_t *call, void *to, size_t bytes, int peer);

@@ -1,7 +1,5 @@
 #include "collectives/entry.h"
 
-#include <stdlib.h>
-
 /* How many blocks a buffer holds, and on which ranks. */
 typedef enum {
     NONE = 0,
@@ -222,6 +220,8 @@ void fy_collective_perform(fy_call_t *call)
     if (call->status != FERRY_OK)
         return;
     fy_trace_push(fy_collective_info(call->collective).name);
+    fy_step_room_t room;
+    fy_steps_open(call, &room);
     fy_local_open(call);
     fy_local_premultiply(call);
     fy_signature_check(call);
@@ -230,7 +230,6 @@ void fy_collective_perform(fy_call_t *call)
     if (call->status != FERRY_OK)
         spread_failure(call, call->status);
     fy_local_close(call);
-    free(call->plans);
-    free(call->requests);
+    fy_steps_close(call);
     fy_trace_pop();
 }

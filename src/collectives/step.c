@@ -2,19 +2,38 @@
 #include "collectives/call.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+void fy_steps_open(fy_call_t *call, fy_step_room_t *room)
+{
+    call->plans = room->plans;
+    call->requests = room->requests;
+    call->capacity = FY_USUAL_TRANSFERS;
+}
+
+void fy_steps_close(fy_call_t *call)
+{
+    if (call->capacity > FY_USUAL_TRANSFERS)
+        free(call->plans);
+    call->plans = NULL;
+    call->requests = NULL;
+}
+
+/* The requests lie behind the plans. */
 static bool grow(fy_call_t *call)
 {
-    size_t capacity = FY_MAX(2 * call->capacity, (size_t)FY_RADIX);
-    fy_plan_t *plans = realloc(call->plans, capacity * sizeof *plans);
-    call->plans = plans ? plans : call->plans;
-    ferry_request_t *requests = realloc(call->requests, capacity * sizeof *requests);
-    call->requests = requests ? requests : call->requests;
-    if (plans && requests)
-        call->capacity = capacity;
-    else
+    size_t capacity = 2 * call->capacity;
+    fy_plan_t *plans = malloc(capacity * (sizeof *plans + sizeof *call->requests));
+    if (!plans) {
         call->status = fy_fail_memory("the transfers of a collective");
-    return plans && requests;
+        return false;
+    }
+    memcpy(plans, call->plans, call->planned * sizeof *plans);
+    fy_steps_close(call);
+    call->plans = plans;
+    call->requests = (ferry_request_t *)(void *)(plans + capacity);
+    call->capacity = capacity;
+    return true;
 }
 
 static void plan(fy_call_t *call, bool sends, const void *buffer, size_t bytes, int peer)

@@ -33,6 +33,14 @@ static bool reaches(const fy_pair_t *pair, int kind, const char **reason)
     return false;
 }
 
+/* A program can tell whether its own sends are buffered, and cannot for a collective's. */
+static size_t limit_for(const fy_settings_t *settings, const fy_plan_t *plan)
+{
+    return fy_tag_is_signature(plan->tag) && settings->eager_limit
+               ? FY_SLOT_LIMIT
+               : FY_MIN(settings->eager_limit, FY_SLOT_LIMIT);
+}
+
 fy_slot_use_t fy_slots_prepare_unlocked(ferry_comm_t *comm, const fy_plan_t *plan,
                                         const fy_stream_t *on, bool signals)
 {
@@ -40,7 +48,7 @@ fy_slot_use_t fy_slots_prepare_unlocked(ferry_comm_t *comm, const fy_plan_t *pla
     const fy_buffer_t *buffer = &plan->buffer;
     fy_device_t *device = buffer->memory.device;
     fy_link_t *link = comm->members[plan->peer].link;
-    bool fits = buffer->bytes <= FY_MIN(settings->eager_limit, FY_SLOT_LIMIT);
+    bool fits = buffer->bytes <= limit_for(settings, plan);
     if (!device || !buffer->bytes || (!fits && !signals) ||
         link->routes[device->kind] != FERRY_ROUTE_IPC || link->locality.same_process ||
         settings->sync_sends || settings->ipc != FY_IPC_ON)
