@@ -235,6 +235,9 @@ class WindowCase(BenchCase):
         for row in rows:
             self.assertGreater(row[figures.get(row["workload"], "median_us")], 0)
         self.bench(plain_ranks, 3, f"-l ferry -m {memory} -w solver-fused")
+        rows = self.bench(plain_ranks, 2, f"-l ferry -m {memory} -s 1M -w copiers --cases */16")
+        self.has_rows(rows, case=["pull/16", "push/16"])
+        self.assertGreater(min(row["gb_per_s"] for row in rows), 0)
 
 
 class Windows(WindowCase):
