@@ -189,6 +189,15 @@ static void outwait_rdma(ucp_config_t *config, int64_t patience)
         ucp_config_modify(config, "UD_TIMEOUT", value);
 }
 
+/* With a threshold, UCX wants lanes that can end a key after a failure, and copies for want of
+ * them. Ferry asks for each rendezvous by a flag, which needs no threshold. Only the receiver may
+ * move the data: a sender that has been given up could write at any later time. */
+static void allow_lasting_keys(ucp_config_t *config)
+{
+    ucp_config_modify(config, "RNDV_THRESH", "inf");
+    ucp_config_modify(config, "RNDV_SCHEME", "get_zcopy");
+}
+
 /* A key that this UCX does not know is one that it can do without, so failures are ignored. */
 static void apply_defaults(ucp_config_t *config, const fy_worker_options_t *options)
 {
@@ -207,6 +216,8 @@ static void apply_defaults(ucp_config_t *config, const fy_worker_options_t *opti
     if (!options->tcp_only && strchr(options->net_devices, ':')) /* as in "mlx5_0:1" */
         outwait_rdma(config, options->patience);
     choose_transports(config, options);
+    if (options->lasting_keys)
+        allow_lasting_keys(config);
 
     /* The cache takes memory that was allocated out of its sight for host memory. */
     if (fy_options_move_gpu_memory(options) && !user_sets("MEMTYPE_CACHE"))

@@ -17,6 +17,7 @@ typedef struct {
     bool system_v;           /* System V shared memory works here */
     bool half_shared;        /* but UCX cannot wake or find some peer that it reaches that way */
     bool tcp_only;
+    bool lasting_keys; /* the worker sets this itself; see fy_endpoint_keys_last */
     void (*on_arrival)(void *context, const struct fy_arrival *arrival);
     void *context;
 } fy_worker_options_t;

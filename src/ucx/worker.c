@@ -5,6 +5,7 @@
 #include "ucx/log.h"
 #include "ucx/ports.h"
 #include "ucx/transports.h"
+#include "ucx/version.h"
 
 #include <stdlib.h>
 
@@ -22,6 +23,7 @@ struct fy_worker {
     uint32_t transports;
     bool takes_gpu_memory;
     bool misses_events;
+    bool lasting_keys;
     void (*on_arrival)(void *context, const fy_arrival_t *arrival);
     void *arrival_context;
 };
@@ -39,6 +41,28 @@ static ucs_status_t on_message(void *argument, const void *header, size_t header
     return UCS_OK;
 }
 
+/* Beside GPU memory UCX has other protocols, which need their threshold. */
+static bool needs_lasting_keys(ucp_context_h context, const fy_worker_options_t *options)
+{
+    uint32_t connected = fy_transport_bit("rc_") | fy_transport_bit("dc_");
+    uint32_t srd = fy_transport_bit("srd");
+    return fy_ucx_version() >= 120 && !options->gpu_pointers && !options->tcp_only &&
+           (fy_context_resources(context).transports & (srd | connected)) == srd;
+}
+
+/* Only a context can tell which transports there are, and its settings are fixed by then. */
+static ferry_status_t make_context(fy_worker_t *worker, fy_worker_options_t options)
+{
+    ferry_status_t status = fy_context_create(&options, &worker->context);
+    worker->lasting_keys = status == FERRY_OK && needs_lasting_keys(worker->context, &options);
+    if (!worker->lasting_keys)
+        return status;
+    ucp_cleanup(worker->context);
+    worker->context = NULL;
+    options.lasting_keys = true;
+    return fy_context_create(&options, &worker->context);
+}
+
 /* The context has chosen the port, and another rank may take that first. */
 static ferry_status_t make_handles(fy_worker_t *worker, const fy_worker_options_t *options)
 {
@@ -48,7 +72,7 @@ static ferry_status_t make_handles(fy_worker_t *worker, const fy_worker_options_
     };
     for (int tries = 1;; tries++) {
         fy_ports_t ports;
-        ferry_status_t status = fy_context_create(options, &worker->context);
+        ferry_status_t status = make_context(worker, *options);
         if (status != FERRY_OK)
             return status;
         fy_ucx_clear_error();
@@ -208,18 +232,66 @@ fy_outcome_t fy_worker_fetch(fy_worker_t *worker, void *rendezvous, void *buffer
                       "to receive");
 }
 
+/* A registration of Ferry's own, for one send. UCX takes it from its cache. If UCX had made it, UCX
+ * would try to invalidate it after a failure, and might abort since the lane cannot. */
+typedef struct {
+    fy_completion_t completion, *sent;
+    ucp_context_h context;
+    ucp_mem_h memory;
+} loan_t;
+
+static void end_loan(loan_t *loan)
+{
+    ucp_mem_unmap(loan->context, loan->memory);
+    free(loan);
+}
+
+static void on_loan_sent(fy_completion_t *completion, const char *failure)
+{
+    loan_t *loan = (loan_t *)completion;
+    fy_completion_t *sent = loan->sent;
+    end_loan(loan);
+    sent->done(sent, failure);
+}
+
+static loan_t *lend(ucp_context_h context, const void *data, size_t bytes, fy_completion_t *sent)
+{
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+        .address = (void *)data,
+        .length = bytes,
+        .memory_type = UCS_MEMORY_TYPE_HOST,
+    };
+    loan_t *loan = malloc(sizeof *loan);
+    if (!loan)
+        return NULL;
+    *loan = (loan_t){.completion.done = on_loan_sent, .sent = sent, .context = context};
+    if (ucp_mem_map(context, &params, &loan->memory) == UCS_OK)
+        return loan;
+    free(loan);
+    return NULL;
+}
+
 fy_outcome_t fy_endpoint_send(fy_endpoint_t *endpoint, const void *header, size_t header_bytes,
                               const void *data, size_t bytes, unsigned flags,
                               fy_completion_t *completion)
 {
-    ucp_request_param_t param = request_param(flags, completion);
+    loan_t *loan = NULL;
+    fy_ucx_depth++;
+    if ((flags & FY_SEND_RENDEZVOUS) && fy_endpoint_keys_last(endpoint) &&
+        !(loan = lend(endpoint->lender, data, bytes, completion)))
+        flags = FY_SEND_EAGER;
+    ucp_request_param_t param = request_param(flags, loan ? &loan->completion : completion);
     param.cb.send = on_sent;
-    param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS | (loan ? UCP_OP_ATTR_FIELD_MEMH : 0);
+    param.memh = loan ? loan->memory : NULL;
     param.flags = (flags & FY_SEND_EAGER ? UCP_AM_SEND_FLAG_EAGER : 0) |
                   (flags & FY_SEND_RENDEZVOUS ? UCP_AM_SEND_FLAG_RNDV : 0);
-    fy_ucx_depth++;
     ucs_status_ptr_t request =
         ucp_am_send_nbx(endpoint->handle, MESSAGE_ID, header, header_bytes, data, bytes, &param);
+    if (loan && !UCS_PTR_IS_PTR(request))
+        end_loan(loan);
     fy_ucx_depth--;
     return outcome_of(request, completion, "to send");
 }
@@ -234,6 +306,7 @@ static void on_endpoint_error(void *argument, ucp_ep_h handle, ucs_status_t resu
 
 ferry_status_t fy_endpoint_open(fy_worker_t *worker, const void *address, fy_endpoint_t *endpoint)
 {
+    endpoint->lender = worker->lasting_keys ? worker->context : NULL;
     return fy_endpoint_open_on(worker->handle, address, endpoint);
 }
 

@@ -15,6 +15,7 @@ typedef struct fy_worker fy_worker_t;
 
 typedef struct fy_endpoint {
     void *handle; /* NULL unless connected */
+    void *lender; /* the context, if keys last */
     void (*on_error)(struct fy_endpoint *endpoint, const char *cause);
 } fy_endpoint_t;
 
@@ -67,6 +68,13 @@ struct ucp_worker;
 ferry_status_t fy_endpoint_open(fy_worker_t *worker, const void *address, fy_endpoint_t *endpoint);
 ferry_status_t fy_endpoint_open_on(struct ucp_worker *worker, const void *address,
                                    fy_endpoint_t *endpoint);
+
+/* Whether the peer can still fetch the data of a rendezvous once this end has given that up. So it
+ * is on EFA, which has no connection to close. */
+static inline bool fy_endpoint_keys_last(const fy_endpoint_t *endpoint)
+{
+    return endpoint->lender;
+}
 
 /* Fails what is in flight, without waiting for the peer. Not for use inside a callback. */
 void fy_endpoint_close(fy_endpoint_t *endpoint);

@@ -104,10 +104,12 @@ suite(cpu.clusters PROGRAM ferry-test-clusters CASES clusters)
 suite(gpu.clusters PROGRAM ferry-test-clusters CASES clusters)
 
 # Whatever case this program runs, the ordinary ones too, is also checked against the locking rule.
-inside_test(ferry-test-engine exit.c fabric.c fallback.c lock_check.c staging.c stalls.c
+inside_test(ferry-test-engine efa.c exit.c fabric.c fallback.c lock_check.c staging.c stalls.c
   WRAP fy_core_init fy_device_init fy_copy_desc_run fy_log fy_memory_classify fy_stream_resolve
        pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock pthread_mutex_destroy
-       fy_progress_stop_unlocked fy_endpoint_medium fy_worker_fetch fy_link_send)
+       fy_progress_stop_unlocked fy_endpoint_medium fy_worker_fetch fy_link_send
+       fy_context_resources fy_endpoint_send ucp_mem_map ucp_mem_unmap)
+target_link_options(ferry-test-engine PRIVATE LINKER:--export-dynamic-symbol=process_vm_readv)
 target_link_libraries(ferry-test-engine PRIVATE test_cases)
 set(own_cases fallback lock_check staging stalls)
 set(each_path layouts.any_layout* claims matrix.a_few matrix.every_pair_of_memory lengths.a_misfit
@@ -131,4 +133,9 @@ set(fabric TEST_FABRIC=on UCX_TLS=tcp FERRY_ROUTE=staged)
 suite(cpu.fabric PROGRAM ferry-test-engine ENV ${fabric}
   CASES fabric matrix.a_few lengths*device_to_device lengths.a_misfit ordering
         faults.a_killed faults.a_stopped*streaming teardown.destroy teardown.abort model*/3)
+if(UCX_VERSION VERSION_GREATER_EQUAL 1.20)
+  suite(cpu.efa PROGRAM ferry-test-engine
+    ENV TEST_FABRIC=on TEST_SRD=on UCX_TLS=sysv,cma FERRY_RINGS=off FERRY_ROUTE=staged
+    CASES efa matrix.a_few lengths.a_misfit faults.a_killed*streaming teardown.abort)
+endif()
 suite(gpu.fabric PROGRAM ferry-test-engine ENV ${fabric} CASES fabric matrix.a_few)

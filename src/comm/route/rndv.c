@@ -157,10 +157,13 @@ static void copy_to_self(fy_op_t *op, const char *source, size_t bytes)
     }
 }
 
-/* Staging that no other post or replay will use stays as it is, whatever becomes of the send. */
-static bool source_is_safe(const fy_op_t *op)
+/* Staging that no other post or replay will use stays as it is, whatever becomes of the send, until
+ * UCX lets go of it. A key that lasts is good beyond that. */
+static bool source_is_safe(const fy_op_t *op, unsigned flags)
 {
     const fy_buffer_t *buffer = &op->plan.buffer;
+    if ((flags & FY_SEND_RENDEZVOUS) && fy_endpoint_keys_last(&op->link->endpoint))
+        return false;
     return buffer->staging && buffer->staging->users == 1 && !fy_block_can_lend(buffer);
 }
 
@@ -172,7 +175,7 @@ static bool send_fragment(fy_op_t *op, fy_lane_t *lane, const char *source, size
     fy_rndv_t *rndv = fy_rndv(op);
     fy_link_t *link = op->link;
     bool last = rndv->moved + bytes == op->length;
-    bool safe = last && source_is_safe(op);
+    bool safe = last && source_is_safe(op, flags);
     bool seals = safe || (last && !rndv->in_flight);
     bool at_once = !lane && flags == FY_SEND_EAGER;
     fy_frame_t frame = {
