@@ -1,7 +1,7 @@
 # The library that stands in for NCCL, and ferry-run. It sees only Ferry's public headers, and lies in
 # a folder that no loader searches.
 add_library(ferry_nccl_objects OBJECT
-  backlog.c calls.c comm.c ending.c engine.c finish.c group.c init.c interface.c launch.c meeting.c
+  backlog.c calls.c comm.c ending.c engine.c finish.c group.c init.c interface.c launch.c bootstrap.c
   memory.c query.c report.c root.c settings.c start.c task.c unserved.c)
 target_include_directories(ferry_nccl_objects PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(ferry_nccl_objects PRIVATE -fno-semantic-interposition

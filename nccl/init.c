@@ -1,8 +1,8 @@
 /* NCCL's calls that make ids and communicators. */
+#include "bootstrap.h"
 #include "ending.h"
 #include "group.h"
 #include "interface.h"
-#include "meeting.h"
 #include "root.h"
 #include "settings.h"
 #include "start.h"

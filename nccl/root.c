@@ -23,9 +23,9 @@ typedef struct {
 
 typedef enum {
     ABSENT,
-    SEATED,
+    JOINED,
     OFFERED
-} seat_t;
+} rank_state_t;
 
 typedef struct {
     uint64_t nonce;
@@ -34,9 +34,9 @@ typedef struct {
     caller_t *callers;
     struct pollfd *polls; /* one more, for the listener */
     int size, present, offered;
-    unsigned char *seats; /* seat_t, by rank */
-    bool over;            /* no round can end any more */
-    nl_note_kind_t verdict;
+    unsigned char *states; /* rank_state_t, by rank */
+    bool over;             /* no round can end any more */
+    nl_reply_kind_t verdict;
     char why[256];
 } root_t;
 
@@ -56,11 +56,11 @@ static bool has_offered(const caller_t *caller)
 }
 
 /* A failure shows as the end of that connection. */
-static void tell(const root_t *root, const caller_t *caller, nl_note_kind_t kind, const void *data,
+static void tell(const root_t *root, const caller_t *caller, nl_reply_kind_t kind, const void *data,
                  size_t bytes)
 {
-    nl_note_t note = {root->nonce, kind, bytes};
-    if (nl_send_all(caller->fd, &note, sizeof note, MSG_MORE))
+    nl_reply_t reply = {root->nonce, kind, bytes};
+    if (nl_send_all(caller->fd, &reply, sizeof reply, MSG_MORE))
         nl_send_all(caller->fd, data, bytes, 0);
 }
 
@@ -73,24 +73,24 @@ static void drop(root_t *root, caller_t *caller)
     if (caller->rank < 0)
         return;
     root->present--;
-    END(root, NL_NOTE_LEFT, "rank %d has given up or died before the communicator was complete",
+    END(root, NL_REPLY_LEFT, "rank %d has given up or died before the communicator was complete",
         caller->rank);
 }
 
 /* ---- Offers ---- */
 
-static void seat(root_t *root, caller_t *caller)
+static void add_rank(root_t *root, caller_t *caller)
 {
     const nl_offer_t *offer = &caller->offer;
-    if (!root->seats && (root->seats = calloc((size_t)offer->size, 1)))
+    if (!root->states && (root->states = calloc((size_t)offer->size, 1)))
         root->size = offer->size;
-    if (!root->seats) {
-        END(root, NL_NOTE_LEFT, "the maker of the id is out of memory");
+    if (!root->states) {
+        END(root, NL_REPLY_LEFT, "the maker of the id is out of memory");
     } else if (offer->size != root->size) {
-        END(root, NL_NOTE_MISUSE, "rank %d counts %d ranks, but an earlier one counts %d",
+        END(root, NL_REPLY_MISUSE, "rank %d counts %d ranks, but an earlier one counts %d",
             offer->rank, offer->size, root->size);
-    } else if (root->seats[offer->rank] != ABSENT) {
-        END(root, NL_NOTE_MISUSE, "two callers are rank %d, or the id has been used before",
+    } else if (root->states[offer->rank] != ABSENT) {
+        END(root, NL_REPLY_MISUSE, "two callers are rank %d, or the id has been used before",
             offer->rank);
     } else {
         caller->rank = offer->rank;
@@ -105,7 +105,7 @@ static bool take_header(root_t *root, caller_t *caller)
     if (offer->nonce != root->nonce)
         return false;
     if (!offer->size)
-        END(root, NL_NOTE_MISUSE, "the id was given to ncclCommInitRankScalable");
+        END(root, NL_REPLY_MISUSE, "the id was given to ncclCommInitRankScalable");
     return offer->rank >= 0 && offer->rank < offer->size && offer->size <= NL_RANKS_MAX &&
            offer->bytes <= NL_OFFER_MAX && (caller->bytes = malloc(offer->bytes + 1));
 }
@@ -127,14 +127,14 @@ static void hear(root_t *root, caller_t *caller)
         return;
     }
     if (has_offered(caller) && caller->rank < 0)
-        seat(root, caller);
+        add_rank(root, caller);
     if (has_offered(caller) && caller->rank >= 0) {
-        root->seats[caller->rank] = OFFERED;
+        root->states[caller->rank] = OFFERED;
         root->offered++;
     }
 }
 
-/* ---- Notes ---- */
+/* ---- Replies ---- */
 
 static char *gather(root_t *root, size_t *bytes)
 {
@@ -145,9 +145,9 @@ static char *gather(root_t *root, size_t *bytes)
         if (!all && (all = malloc((size_t)root->size * caller->offer.bytes + 1)))
             *bytes = caller->offer.bytes;
         if (!all)
-            END(root, NL_NOTE_LEFT, "the maker of the id is out of memory");
+            END(root, NL_REPLY_LEFT, "the maker of the id is out of memory");
         else if (caller->offer.bytes != *bytes)
-            END(root, NL_NOTE_MISUSE, "the ranks run different releases of Ferry");
+            END(root, NL_REPLY_MISUSE, "the ranks run different releases of Ferry");
         else
             memcpy(all + (size_t)caller->rank * *bytes, caller->bytes, *bytes);
     }
@@ -162,11 +162,11 @@ static void end_round(root_t *root)
         caller_t *caller = &root->callers[i];
         if (caller->rank < 0)
             continue;
-        tell(root, caller, NL_NOTE_ALL, all, (size_t)root->size * bytes);
+        tell(root, caller, NL_REPLY_ALL, all, (size_t)root->size * bytes);
         free(caller->bytes);
         caller->bytes = NULL;
         caller->got = 0;
-        root->seats[caller->rank] = SEATED;
+        root->states[caller->rank] = JOINED;
     }
     root->offered = 0;
     free(all);
@@ -178,14 +178,14 @@ static void name_the_missing(const root_t *root)
     int missing = root->size - root->offered;
     int length = sprintf(text, missing == 1 ? "rank" : "ranks");
     for (int rank = 0, named = 0; rank < root->size && named < RANKS_NAMED; rank++) {
-        if (root->seats[rank] != OFFERED)
+        if (root->states[rank] != OFFERED)
             length += sprintf(text + length, "%s %d", named++ ? "," : "", rank);
     }
     if (missing > RANKS_NAMED)
         length += sprintf(text + length, " and %d more", missing - RANKS_NAMED);
     for (const caller_t *caller = root->callers; caller < root->callers + root->count; caller++) {
         if (has_offered(caller))
-            tell(root, caller, NL_NOTE_MISSING, text, (size_t)length);
+            tell(root, caller, NL_REPLY_MISSING, text, (size_t)length);
     }
 }
 
@@ -224,7 +224,7 @@ static void admit(root_t *root)
         root->callers[root->count++] = (caller_t){.fd = fd, .rank = -1};
     }
     if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)
-        END(root, NL_NOTE_LEFT, "the maker of the id needs a descriptor for each rank: %m");
+        END(root, NL_REPLY_LEFT, "the maker of the id needs a descriptor for each rank: %m");
 }
 
 static void serve_callers(root_t *root)
@@ -258,7 +258,7 @@ static void free_root(root_t *root)
         close(root->listener);
     free(root->callers);
     free(root->polls);
-    free(root->seats);
+    free(root->states);
     free(root);
 }
 

@@ -1,6 +1,6 @@
 #include "start.h"
 
-#include "meeting.h"
+#include "bootstrap.h"
 #include "settings.h"
 #include "thread.h"
 
@@ -16,7 +16,7 @@ enum {
 typedef struct {
     uint64_t ids[ENGINES_OFFERED];
     ferry_address_t addresses[ENGINES_OFFERED];
-} card_t;
+} engine_list_t;
 
 typedef struct {
     uint64_t nonce;
@@ -75,15 +75,15 @@ static ncclResult_t complete(nl_task_t *task, ferry_comm_t *comm)
 
 /* Lists the ranks' addresses in that engine. False unless each has one of its own: ranks of one
  * process and one device offer the same. */
-static bool all_have(const card_t *cards, int size, uint64_t id, ferry_address_t *addresses)
+static bool all_have(const engine_list_t *lists, int size, uint64_t id, ferry_address_t *addresses)
 {
     for (int rank = 0; rank < size; rank++) {
         int i = 0;
-        while (i < ENGINES_OFFERED && cards[rank].ids[i] != id)
+        while (i < ENGINES_OFFERED && lists[rank].ids[i] != id)
             i++;
         if (i == ENGINES_OFFERED)
             return false;
-        addresses[rank] = cards[rank].addresses[i];
+        addresses[rank] = lists[rank].addresses[i];
         for (int earlier = 0; earlier < rank; earlier++) {
             if (memcmp(&addresses[earlier], &addresses[rank], sizeof *addresses) == 0)
                 return false;
@@ -94,57 +94,58 @@ static bool all_have(const card_t *cards, int size, uint64_t id, ferry_address_t
 
 /* Sets the engine of the task's communicator, if the ranks have one in common. All find the same.
  */
-static ncclResult_t find_engine(nl_task_t *task, nl_meeting_t *meeting, ferry_address_t *addresses)
+static ncclResult_t find_engine(nl_task_t *task, nl_bootstrap_t *bootstrap,
+                                ferry_address_t *addresses)
 {
-    card_t mine = {0};
-    card_t *cards = malloc((size_t)meeting->size * sizeof *cards);
-    if (!cards)
+    engine_list_t mine = {0};
+    engine_list_t *lists = malloc((size_t)bootstrap->size * sizeof *lists);
+    if (!lists)
         return out_of_memory(task);
     nl_engine_t *engines[ENGINES_OFFERED];
-    int count = nl_engines_find(task->made->device, meeting->size, engines, ENGINES_OFFERED);
+    int count = nl_engines_find(task->made->device, bootstrap->size, engines, ENGINES_OFFERED);
     for (int i = 0; i < count; i++) {
         mine.ids[i] = engines[i]->id;
         mine.addresses[i] = engines[i]->address;
     }
-    bool met = nl_meeting_gather(meeting, &mine, cards, sizeof mine) == 0;
+    bool met = nl_bootstrap_gather(bootstrap, &mine, lists, sizeof mine) == 0;
     uint64_t common = 0;
-    for (int i = 0; met && !common && i < ENGINES_OFFERED && cards->ids[i]; i++)
-        common = all_have(cards, meeting->size, cards->ids[i], addresses) ? cards->ids[i] : 0;
+    for (int i = 0; met && !common && i < ENGINES_OFFERED && lists->ids[i]; i++)
+        common = all_have(lists, bootstrap->size, lists->ids[i], addresses) ? lists->ids[i] : 0;
     for (int i = 0; i < count; i++) {
         if (engines[i]->id == common && !task->made->engine)
             task->made->engine = engines[i];
         else
             nl_engine_release(engines[i]);
     }
-    free(cards);
+    free(lists);
     return met ? ncclSuccess : task->error.result;
 }
 
-static ncclResult_t share_engine(nl_task_t *task, nl_meeting_t *meeting, ferry_comm_t **comm)
+static ncclResult_t share_engine(nl_task_t *task, nl_bootstrap_t *bootstrap, ferry_comm_t **comm)
 {
     ferry_address_t addresses[LARGEST_FORM];
     ferry_comm_t *base;
-    ncclResult_t result = find_engine(task, meeting, addresses);
+    ncclResult_t result = find_engine(task, bootstrap, addresses);
     if (result != ncclSuccess || !task->made->engine)
         return result;
     if (nl_error_take(&task->error, nl_engine_base(task->made->engine, &base)) != ncclSuccess)
         return task->error.result;
-    result = form(task, base, addresses, meeting->size, meeting->id.nonce, comm);
+    result = form(task, base, addresses, bootstrap->size, bootstrap->id.nonce, comm);
     ferry.comm_destroy(base);
     return result;
 }
 
-static ncclResult_t create_engine(nl_task_t *task, nl_meeting_t *meeting, ferry_comm_t **comm)
+static ncclResult_t create_engine(nl_task_t *task, nl_bootstrap_t *bootstrap, ferry_comm_t **comm)
 {
     ferry_config_t config = nl_ferry_config();
-    config.allgather = nl_meeting_gather;
-    config.allgather_context = meeting;
-    config.rank = meeting->rank;
-    config.size = meeting->size;
+    config.allgather = nl_bootstrap_gather;
+    config.allgather_context = bootstrap;
+    config.rank = bootstrap->rank;
+    config.size = bootstrap->size;
     ferry_status_t status = ferry.comm_create(&config, comm);
-    if (status != FERRY_OK) /* the meeting knows better why its gather has failed */
+    if (status != FERRY_OK) /* the bootstrap knows better why its gather has failed */
         return task->error.result ? task->error.result : nl_error_take(&task->error, status);
-    ncclResult_t result = nl_engine_adopt(*comm, meeting->id.nonce, task->made->device,
+    ncclResult_t result = nl_engine_adopt(*comm, bootstrap->id.nonce, task->made->device,
                                           &task->made->engine, &task->error);
     if (result != ncclSuccess)
         ferry.comm_destroy(*comm);
@@ -154,15 +155,15 @@ static ncclResult_t create_engine(nl_task_t *task, nl_meeting_t *meeting, ferry_
 ncclResult_t nl_start_join(nl_task_t *task)
 {
     const nl_start_t *start = (nl_start_t *)task;
-    nl_meeting_t meeting = {start->id, start->rank, start->size, &task->canceled,
-                            .error = &task->error};
+    nl_bootstrap_t bootstrap = {start->id, start->rank, start->size, &task->canceled,
+                                .error = &task->error};
     ferry_comm_t *comm = NULL;
-    ncclResult_t result = nl_meeting_open(&meeting) ? ncclSuccess : task->error.result;
+    ncclResult_t result = nl_bootstrap_open(&bootstrap) ? ncclSuccess : task->error.result;
     if (result == ncclSuccess && start->size <= LARGEST_FORM)
-        result = share_engine(task, &meeting, &comm);
+        result = share_engine(task, &bootstrap, &comm);
     if (result == ncclSuccess && !comm)
-        result = create_engine(task, &meeting, &comm);
-    nl_meeting_close(&meeting);
+        result = create_engine(task, &bootstrap, &comm);
+    nl_bootstrap_close(&bootstrap);
     return result == ncclSuccess ? complete(task, comm) : result;
 }
 

@@ -1,7 +1,7 @@
 /* What a unique id says, and what its root and its ranks send each other over TCP.
  *
  * The root serves rounds of an all-gather. Each rank sends an offer and its bytes, and then reads
- * notes until one has the bytes of all ranks, or an error. */
+ * replies until one has the bytes of all ranks, or an error. */
 #ifndef FERRY_NCCL_WIRE_H
 #define FERRY_NCCL_WIRE_H
 
@@ -39,16 +39,16 @@ typedef struct {
 } nl_offer_t;
 
 typedef enum {
-    NL_NOTE_ALL,
-    NL_NOTE_MISSING, /* names the ranks that the round waits for */
-    NL_NOTE_LEFT,    /* these two have the text of an error */
-    NL_NOTE_MISUSE
-} nl_note_kind_t;
+    NL_REPLY_ALL,
+    NL_REPLY_MISSING, /* names the ranks that the round waits for */
+    NL_REPLY_LEFT,    /* these two have the text of an error */
+    NL_REPLY_MISUSE
+} nl_reply_kind_t;
 
 typedef struct {
     uint64_t nonce;
     uint64_t kind, bytes;
-} nl_note_t;
+} nl_reply_t;
 
 static inline socklen_t nl_address_length(const nl_address_t *address)
 {

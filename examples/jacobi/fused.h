@@ -46,9 +46,9 @@ BLOCK_CODE void relax_edge(const step_t *step, int side)
     bool good = true;
     for (int other = 0; other < SIDES; other++) /* its corners need two more */
         if (step->linked[other] && other != (side ^ 1))
-            good = good && ferry_view_wait(&step->in[other], FERRY_BLOCK, step->number);
+            good = good && ferry_view_wait(&step->in[other], FERRY_SCOPE_BLOCK, step->number);
     if (step->linked[side ^ 1] && length_of(sweep, side ^ 2) == 1)
-        good = good && ferry_view_wait(&step->in[side ^ 1], FERRY_BLOCK, step->number);
+        good = good && ferry_view_wait(&step->in[side ^ 1], FERRY_SCOPE_BLOCK, step->number);
 
     for (int i = THREAD; good && i < length; i += THREADS) {
         int y = side == NORTH ? 1 : side == SOUTH ? sweep->rows : i + 1;
@@ -60,8 +60,8 @@ BLOCK_CODE void relax_edge(const step_t *step, int side)
     }
     size_t bytes = length * sizeof(double);
     if (good && step->linked[side])
-        good = ferry_view_put(&step->out[side], FERRY_BLOCK, (step->number + 1) % HALOS * bytes,
-                              step->edges[side], bytes, 1);
+        good = ferry_view_put(&step->out[side], FERRY_SCOPE_BLOCK,
+                              (step->number + 1) % HALOS * bytes, step->edges[side], bytes, 1);
     if (!good)
         *step->failed = 1;
 }

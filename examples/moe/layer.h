@@ -58,7 +58,7 @@ BLOCK_CODE uint32_t expert_output(int expert, uint32_t input)
 
 BLOCK_CODE bool send_parcel(const ferry_view_t *view, const parcel_t *parcel, uint32_t count)
 {
-    return ferry_view_put(view, FERRY_BLOCK, 0, parcel,
+    return ferry_view_put(view, FERRY_SCOPE_BLOCK, 0, parcel,
                           offsetof(parcel_t, tokens) + count * sizeof(token_t), 1);
 }
 
@@ -86,7 +86,7 @@ BLOCK_CODE bool dispatch(const layer_t *layer, int expert)
 BLOCK_CODE bool run_expert(const layer_t *layer, int sender)
 {
     lane_t *lane = &layer->lanes[sender];
-    if (!ferry_view_wait(&lane->work_in, FERRY_BLOCK, (uint64_t)layer->number + 1))
+    if (!ferry_view_wait(&lane->work_in, FERRY_SCOPE_BLOCK, (uint64_t)layer->number + 1))
         return false;
     uint32_t count = lane->work.count;
     for (uint32_t token = 0; token < count; token++)
@@ -104,7 +104,7 @@ BLOCK_CODE bool combine(const layer_t *layer, int token)
     for (const lane_t *lane = layer->lanes; lane < layer->lanes + layer->ranks; lane++) {
         int place = lane->places[token];
         if ((place >= 0 || token == 0) &&
-            !ferry_view_wait(&lane->results_in, FERRY_BLOCK, (uint64_t)layer->number + 1))
+            !ferry_view_wait(&lane->results_in, FERRY_SCOPE_BLOCK, (uint64_t)layer->number + 1))
             return false;
         for (int i = THREAD; place >= 0 && i < HIDDEN; i += THREADS)
             layer->tokens[token].numbers[i] += lane->results.tokens[place].numbers[i];

@@ -90,8 +90,8 @@ typedef enum {
     FERRY_BIT_AND = 5, /**< The bitwise reductions take integer types only. */
     FERRY_BIT_OR = 6,
     FERRY_BIT_XOR = 7,
-    FERRY_WRAPPED_AVERAGE =
-        8, /**< For integers: FERRY_SUM's result, divided likewise, as in NCCL. */
+    /** Integers only: the sum wraps around in their own width before it is divided, as in NCCL. */
+    FERRY_WRAPPED_AVERAGE = 8,
     FERRY_REDUCTION_LIMIT = 0x7fffffff /**< No reduction: it makes room for the created ones. */
 } ferry_reduction_t;
 

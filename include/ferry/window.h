@@ -97,8 +97,8 @@ ferry_status_t ferry_iget(ferry_comm_t *comm, ferry_key_t key, const ferry_block
 typedef struct {
     char *base;
     uint64_t bytes, key;
-    uint64_t *gate, *raised;
-    struct ferry_impl_note *grant, *pair;
+    uint64_t *refcount, *raised;
+    struct ferry_impl_status *grant, *pair;
     struct ferry_impl_queue *queue;
     uint64_t grant_state, pair_state, timeout_ns;
     uint32_t generation, flags;

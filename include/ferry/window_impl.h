@@ -17,16 +17,16 @@
 #endif
 
 typedef enum {
-    FERRY_THREAD = 0,
-    FERRY_WARP = 1,
-    FERRY_BLOCK = 2
-} ferry_group_t;
+    FERRY_SCOPE_THREAD = 0,
+    FERRY_SCOPE_WARP = 1,
+    FERRY_SCOPE_BLOCK = 2
+} ferry_scope_t;
 
 /* A view's flags. */
 enum {
-    FERRY_IMPL_MAPS = 1,   /* puts pass the gate */
+    FERRY_IMPL_MAPS = 1,   /* puts take a reference */
     FERRY_IMPL_NEAR = 2,   /* which is on this GPU */
-    FERRY_IMPL_COUNTS = 4, /* waits look at the counter behind the gate */
+    FERRY_IMPL_COUNTS = 4, /* waits look at the counter behind the refcount */
 };
 
 typedef enum {
@@ -37,17 +37,17 @@ typedef enum {
 } ferry_impl_outcome_t;
 
 enum {
-    FERRY_IMPL_COUNTER_BITS = 48, /* the gate's generation lies above them */
+    FERRY_IMPL_COUNTER_BITS = 48, /* the refcount's generation lies above them */
     FERRY_IMPL_POLLS = 64,        /* of device memory, between two looks at the host's */
     FERRY_IMPL_ENTRIES = 64,
     FERRY_IMPL_ENTRY_BYTES = 16 << 10
 };
 
 /* In host memory. The host changes `state` when a grant or a pair of ranks ends. */
-typedef struct ferry_impl_note {
+typedef struct ferry_impl_status {
     uint64_t state;
     uint64_t value; /* a grant's signals that came by the host; a pair's state once it expired */
-} ferry_impl_note_t;
+} ferry_impl_status_t;
 
 typedef struct {
     uint64_t stamp; /* the ticket plus one, written last */
@@ -67,38 +67,38 @@ typedef struct ferry_impl_queue {
 
 #ifdef __CUDA_ARCH__
 
-FERRY_IMPL unsigned ferry_impl_member(ferry_group_t group)
+FERRY_IMPL unsigned ferry_impl_member(ferry_scope_t scope)
 {
     const unsigned thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
-    return group == FERRY_BLOCK ? thread : group == FERRY_WARP ? thread % 32 : 0;
+    return scope == FERRY_SCOPE_BLOCK ? thread : scope == FERRY_SCOPE_WARP ? thread % 32 : 0;
 }
 
-FERRY_IMPL void ferry_impl_sync(ferry_group_t group)
+FERRY_IMPL void ferry_impl_sync(ferry_scope_t scope)
 {
-    if (group == FERRY_BLOCK)
+    if (scope == FERRY_SCOPE_BLOCK)
         __syncthreads();
-    else if (group == FERRY_WARP)
+    else if (scope == FERRY_SCOPE_WARP)
         __syncwarp();
 }
 
 /* These two also synchronise the group. The second gives the first member's value. */
-FERRY_IMPL bool ferry_impl_any(ferry_group_t group, bool mine)
+FERRY_IMPL bool ferry_impl_any(ferry_scope_t scope, bool mine)
 {
-    if (group == FERRY_BLOCK)
+    if (scope == FERRY_SCOPE_BLOCK)
         return __syncthreads_or(mine);
-    ferry_impl_sync(group);
-    return group == FERRY_WARP ? __any_sync(~0U, mine) : mine;
+    ferry_impl_sync(scope);
+    return scope == FERRY_SCOPE_WARP ? __any_sync(~0U, mine) : mine;
 }
 
-FERRY_IMPL uint64_t ferry_impl_share(ferry_group_t group, uint64_t mine)
+FERRY_IMPL uint64_t ferry_impl_share(ferry_scope_t scope, uint64_t mine)
 {
-    if (group != FERRY_BLOCK) {
-        ferry_impl_sync(group);
-        return group == FERRY_WARP ? __shfl_sync(~0U, mine, 0) : mine;
+    if (scope != FERRY_SCOPE_BLOCK) {
+        ferry_impl_sync(scope);
+        return scope == FERRY_SCOPE_WARP ? __shfl_sync(~0U, mine, 0) : mine;
     }
     __shared__ uint64_t shared;
     __syncthreads();
-    if (!ferry_impl_member(group))
+    if (!ferry_impl_member(scope))
         shared = mine;
     __syncthreads();
     return shared;
@@ -143,23 +143,26 @@ FERRY_IMPL void ferry_impl_fence(bool near)
         asm volatile("fence.acq_rel.sys;" ::: "memory");
 }
 
-FERRY_IMPL void ferry_impl_count_inside(uint64_t *gate, int change)
+FERRY_IMPL void ferry_impl_count_inside(uint64_t *refcount, int change)
 {
-    asm volatile("red.relaxed.sys.add.s32 [%0], %1;" ::"l"(gate), "r"(change) : "memory");
+    asm volatile("red.relaxed.sys.add.s32 [%0], %1;" ::"l"(refcount), "r"(change) : "memory");
 }
 
-/* Counts one more inside, and returns the gate's word. Over PCIe an addition is atomic only among
- * one GPU's threads, and so must keep off the half that the owner writes. */
-FERRY_IMPL uint64_t ferry_impl_step_in(uint64_t *gate, bool near)
+/* Counts one more inside, and returns the refcount's word. Over PCIe an addition is atomic only
+ * among one GPU's threads, and so must keep off the half that the owner writes. */
+FERRY_IMPL uint64_t ferry_impl_step_in(uint64_t *refcount, bool near)
 {
     uint64_t old;
     if (near) {
-        asm volatile("atom.acquire.gpu.add.u64 %0, [%1], 1;" : "=l"(old) : "l"(gate) : "memory");
+        asm volatile("atom.acquire.gpu.add.u64 %0, [%1], 1;"
+                     : "=l"(old)
+                     : "l"(refcount)
+                     : "memory");
         return old;
     }
-    ferry_impl_count_inside(gate, 1);
+    ferry_impl_count_inside(refcount, 1);
     asm volatile("fence.sc.sys;" ::: "memory");
-    return ferry_impl_acquire(gate);
+    return ferry_impl_acquire(refcount);
 }
 
 FERRY_IMPL uint64_t ferry_impl_clock(void)
@@ -176,15 +179,15 @@ FERRY_IMPL void ferry_impl_pause(uint64_t idle_ns)
 }
 
 template <typename Word>
-FERRY_IMPL void ferry_impl_copy_words(ferry_group_t group, char *to, const char *from, size_t bytes)
+FERRY_IMPL void ferry_impl_copy_words(ferry_scope_t scope, char *to, const char *from, size_t bytes)
 {
-    const size_t threads = group == FERRY_BLOCK  ? blockDim.x * blockDim.y * blockDim.z
-                           : group == FERRY_WARP ? 32
-                                                 : 1;
+    const size_t threads = scope == FERRY_SCOPE_BLOCK  ? blockDim.x * blockDim.y * blockDim.z
+                           : scope == FERRY_SCOPE_WARP ? 32
+                                                       : 1;
     const size_t words = bytes / sizeof(Word);
     const Word *source = reinterpret_cast<const Word *>(from);
     Word *target = reinterpret_cast<Word *>(to);
-    size_t at = ferry_impl_member(group);
+    size_t at = ferry_impl_member(scope);
 #pragma unroll 1
     for (; at + 3 * threads < words; at += 4 * threads) {
         const Word held[] = {source[at], source[at + threads], source[at + 2 * threads],
@@ -197,39 +200,39 @@ FERRY_IMPL void ferry_impl_copy_words(ferry_group_t group, char *to, const char 
         target[at] = source[at];
 }
 
-FERRY_IMPL void ferry_impl_copy(ferry_group_t group, char *to, const char *from, size_t bytes)
+FERRY_IMPL void ferry_impl_copy(ferry_scope_t scope, char *to, const char *from, size_t bytes)
 {
     const size_t bits = reinterpret_cast<size_t>(to) | reinterpret_cast<size_t>(from) | bytes;
     if (bits % sizeof(uint4) == 0)
-        ferry_impl_copy_words<uint4>(group, to, from, bytes);
+        ferry_impl_copy_words<uint4>(scope, to, from, bytes);
     else if (bits % sizeof(unsigned) == 0)
-        ferry_impl_copy_words<unsigned>(group, to, from, bytes);
+        ferry_impl_copy_words<unsigned>(scope, to, from, bytes);
     else
-        ferry_impl_copy_words<char>(group, to, from, bytes);
+        ferry_impl_copy_words<char>(scope, to, from, bytes);
 }
 
 #else
 
-FERRY_IMPL unsigned ferry_impl_member(ferry_group_t group)
+FERRY_IMPL unsigned ferry_impl_member(ferry_scope_t scope)
 {
-    (void)group;
+    (void)scope;
     return 0;
 }
 
-FERRY_IMPL void ferry_impl_sync(ferry_group_t group)
+FERRY_IMPL void ferry_impl_sync(ferry_scope_t scope)
 {
-    (void)group;
+    (void)scope;
 }
 
-FERRY_IMPL bool ferry_impl_any(ferry_group_t group, bool mine)
+FERRY_IMPL bool ferry_impl_any(ferry_scope_t scope, bool mine)
 {
-    (void)group;
+    (void)scope;
     return mine;
 }
 
-FERRY_IMPL uint64_t ferry_impl_share(ferry_group_t group, uint64_t mine)
+FERRY_IMPL uint64_t ferry_impl_share(ferry_scope_t scope, uint64_t mine)
 {
-    (void)group;
+    (void)scope;
     return mine;
 }
 
@@ -264,15 +267,15 @@ FERRY_IMPL void ferry_impl_fence(bool near)
     (void)near;
 }
 
-FERRY_IMPL void ferry_impl_count_inside(uint64_t *gate, int change)
+FERRY_IMPL void ferry_impl_count_inside(uint64_t *refcount, int change)
 {
-    ferry_impl_add(gate, (uint64_t)(int64_t)change);
+    ferry_impl_add(refcount, (uint64_t)(int64_t)change);
 }
 
-FERRY_IMPL uint64_t ferry_impl_step_in(uint64_t *gate, bool near)
+FERRY_IMPL uint64_t ferry_impl_step_in(uint64_t *refcount, bool near)
 {
     (void)near;
-    return ferry_impl_draw(gate);
+    return ferry_impl_draw(refcount);
 }
 
 FERRY_IMPL uint64_t ferry_impl_clock(void)
@@ -291,9 +294,9 @@ FERRY_IMPL void ferry_impl_pause(uint64_t idle_ns)
         sched_yield();
 }
 
-FERRY_IMPL void ferry_impl_copy(ferry_group_t group, char *to, const char *from, size_t bytes)
+FERRY_IMPL void ferry_impl_copy(ferry_scope_t scope, char *to, const char *from, size_t bytes)
 {
-    (void)group;
+    (void)scope;
     if (bytes)
         memcpy(to, from, bytes);
 }
@@ -302,14 +305,14 @@ FERRY_IMPL void ferry_impl_copy(ferry_group_t group, char *to, const char *from,
 
 /* ---- The protocol ----
  *
- * A gate is a word in the owner's device memory: the generation of its grant in the upper half, and
- * how many are inside in the lower. The counter follows it. One thread makes these calls. */
+ * A refcount is a word in the owner's device memory: the generation of its grant in the upper half,
+ * and how many are inside in the lower. The counter follows it. One thread makes these calls. */
 
 FERRY_IMPL bool ferry_impl_enter(const ferry_view_t *view)
 {
-    if (ferry_impl_step_in(view->gate, view->flags & FERRY_IMPL_NEAR) >> 32 == view->generation)
+    if (ferry_impl_step_in(view->refcount, view->flags & FERRY_IMPL_NEAR) >> 32 == view->generation)
         return true;
-    ferry_impl_count_inside(view->gate, -1);
+    ferry_impl_count_inside(view->refcount, -1);
     return false;
 }
 
@@ -318,13 +321,13 @@ FERRY_IMPL void ferry_impl_leave(const ferry_view_t *view, uint64_t signal)
 {
     ferry_impl_fence(view->flags & FERRY_IMPL_NEAR);
     if (signal) {
-        ferry_impl_add(view->gate + 1, signal);
+        ferry_impl_add(view->refcount + 1, signal);
         ferry_impl_add(view->raised, signal);
     }
-    ferry_impl_count_inside(view->gate, -1);
+    ferry_impl_count_inside(view->refcount, -1);
 }
 
-/* Whether a wait must give up, by the words of the pair's note. `start` is zero at first. */
+/* Whether a wait must give up, by the words of the pair's status. `start` is zero at first. */
 FERRY_IMPL ferry_impl_outcome_t ferry_impl_judge(const ferry_view_t *view, uint64_t state,
                                                  uint64_t expired, uint64_t *start)
 {
@@ -342,7 +345,7 @@ FERRY_IMPL ferry_impl_outcome_t ferry_impl_judge(const ferry_view_t *view, uint6
     return FERRY_IMPL_EXPIRED;
 }
 
-/* `served` is no more than the grant's note has. A signal that came before a failure counts. */
+/* `served` is no more than the grant's status has. A signal that came before a failure counts. */
 FERRY_IMPL ferry_impl_outcome_t ferry_impl_await(const ferry_view_t *view, uint64_t total,
                                                  uint64_t served)
 {
@@ -351,7 +354,7 @@ FERRY_IMPL ferry_impl_outcome_t ferry_impl_await(const ferry_view_t *view, uint6
     ferry_impl_outcome_t failure = FERRY_IMPL_DONE;
     uint64_t start = 0;
     for (unsigned polls = 1;; polls++) {
-        const uint64_t raised = counts ? ferry_impl_acquire(view->gate + 1) - zero : 0;
+        const uint64_t raised = counts ? ferry_impl_acquire(view->refcount + 1) - zero : 0;
         if (raised >> FERRY_IMPL_COUNTER_BITS)
             return FERRY_IMPL_REVOKED;
         if (raised + served >= total)
@@ -388,20 +391,20 @@ FERRY_IMPL uint64_t ferry_impl_reserve(const ferry_view_t *view)
 }
 
 /* By the whole group. */
-FERRY_IMPL bool ferry_impl_enqueue(const ferry_view_t *view, ferry_group_t group, size_t offset,
+FERRY_IMPL bool ferry_impl_enqueue(const ferry_view_t *view, ferry_scope_t scope, size_t offset,
                                    const char *from, size_t bytes, uint32_t signal)
 {
-    const bool leads = !ferry_impl_member(group);
+    const bool leads = !ferry_impl_member(scope);
     const size_t most = FERRY_IMPL_ENTRY_BYTES;
     for (;; from += most, offset += most, bytes -= most) {
-        const uint64_t stamp = ferry_impl_share(group, leads ? ferry_impl_reserve(view) : 0);
+        const uint64_t stamp = ferry_impl_share(scope, leads ? ferry_impl_reserve(view) : 0);
         if (!stamp)
             return false;
         const size_t place = (stamp - 1) % FERRY_IMPL_ENTRIES;
         const size_t part = bytes < most ? bytes : most;
         ferry_impl_entry_t *entry = &view->queue->entries[place];
-        ferry_impl_copy(group, view->queue->data[place], from, part);
-        ferry_impl_sync(group);
+        ferry_impl_copy(scope, view->queue->data[place], from, part);
+        ferry_impl_sync(scope);
         if (leads) {
             entry->key = view->key;
             entry->offset = offset;

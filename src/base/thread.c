@@ -43,30 +43,30 @@ typedef struct {
     long id;
     ferry_status_t status;
     char error[FY_ERROR_MAX];
-} errand_t;
+} call_t;
 
-static void *run_errand(void *argument)
+static void *run_call(void *argument)
 {
-    errand_t *errand = argument;
-    errand->id = syscall(SYS_gettid);
-    errand->status = errand->run(errand->argument);
-    snprintf(errand->error, sizeof errand->error, "%s", ferry_last_error());
+    call_t *call = argument;
+    call->id = syscall(SYS_gettid);
+    call->status = call->run(call->argument);
+    snprintf(call->error, sizeof call->error, "%s", ferry_last_error());
     return NULL;
 }
 
 ferry_status_t fy_thread_run(const char *name, ferry_status_t (*run)(void *), void *argument)
 {
     pthread_t thread;
-    errand_t errand = {.run = run, .argument = argument};
-    ferry_status_t status = fy_thread_start(&thread, name, run_errand, &errand);
+    call_t call = {.run = run, .argument = argument};
+    ferry_status_t status = fy_thread_start(&thread, name, run_call, &call);
     if (status != FERRY_OK)
         return status;
     pthread_join(thread, NULL);
     /* A joined thread counts against the limits for as long as the kernel knows its id. */
     for (int64_t end = fy_now() + EXIT_TIME;
-         syscall(SYS_tgkill, getpid(), errand.id, 0) == 0 && fy_now() < end;)
+         syscall(SYS_tgkill, getpid(), call.id, 0) == 0 && fy_now() < end;)
         fy_sleep(10 * FY_US);
-    return errand.status == FERRY_OK ? FERRY_OK : fy_fail(errand.status, "%s", errand.error);
+    return call.status == FERRY_OK ? FERRY_OK : fy_fail(call.status, "%s", call.error);
 }
 
 static ferry_status_t do_nothing(void *argument)

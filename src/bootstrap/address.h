@@ -1,4 +1,4 @@
-/* What a ferry_address_t says: where to knock, and who should answer. */
+/* What a ferry_address_t says: where to connect, and who should answer. */
 #ifndef FERRY_BOOTSTRAP_ADDRESS_H
 #define FERRY_BOOTSTRAP_ADDRESS_H
 

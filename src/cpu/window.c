@@ -17,14 +17,14 @@ static unsigned copy(const fy_window_task_t *task)
         return outcome;
     const fy_run_t *runs = task->runs ? task->runs : &task->run;
     for (uint32_t i = 0; i < (task->runs ? task->run_count : 1); i++)
-        ferry_impl_copy(FERRY_THREAD, runs[i].to, runs[i].from, runs[i].bytes);
+        ferry_impl_copy(FERRY_SCOPE_THREAD, runs[i].to, runs[i].from, runs[i].bytes);
     return fy_task_leave(task);
 }
 
 static void run(fy_cpu_task_t *queued)
 {
     static unsigned (*const steps[])(const fy_window_task_t *) = {
-        [FY_TASK_COPY] = copy, [FY_TASK_WAIT] = fy_task_wait, [FY_TASK_SHUT] = fy_task_shut};
+        [FY_TASK_COPY] = copy, [FY_TASK_WAIT] = fy_task_wait, [FY_TASK_CLOSE] = fy_task_close};
     const fy_window_task_t *task = &FY_OWNER(queued, step_t, queued)->task;
     fy_task_report(task, steps[task->kind](task));
 }

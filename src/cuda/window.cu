@@ -24,7 +24,7 @@ __device__ unsigned enter_together(const fy_window_task_t &task)
 
 } // namespace
 
-/* One block. No wait of Ferry's lets its successor start early, so the pair's note is up to date
+/* One block. No wait of Ferry's lets its successor start early, so the pair's status is up to date
  * at once. */
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
     ferry_window_task(const __grid_constant__ fy_window_task_t task)
@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
         await_predecessor();
         if (leads)
             fy_task_report(&task,
-                           task.kind == FY_TASK_WAIT ? fy_task_wait(&task) : fy_task_shut(&task));
+                           task.kind == FY_TASK_WAIT ? fy_task_wait(&task) : fy_task_close(&task));
         return;
     }
     const bool wanted = leads && fy_task_is_wanted(&task);

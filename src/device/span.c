@@ -58,18 +58,18 @@ static ferry_status_t send_keys(fy_device_t *device, const fy_piece_t *pieces, u
             descriptors[held++] = keys[i].descriptor;
     }
     if (status == FERRY_OK)
-        status = fy_door_send(connection, keys, count * sizeof *keys, descriptors, held);
+        status = fy_ipc_socket_send(connection, keys, count * sizeof *keys, descriptors, held);
     close_all(descriptors, held);
     free(keys);
     return status;
 }
 
 ferry_status_t fy_span_send(fy_device_t *device, const fy_piece_t *pieces, unsigned count,
-                            uint64_t door, fy_ticket_t ticket, int *connection)
+                            uint64_t ipc_socket, fy_ticket_t ticket, int *connection)
 {
     ferry_status_t status = fy_descriptors_check((int)count + SPARE_DESCRIPTORS, "an export");
     if (status == FERRY_OK)
-        status = fy_door_call(door, ticket, connection);
+        status = fy_ipc_socket_call(ipc_socket, ticket, connection);
     if (status != FERRY_OK)
         return status;
     status = send_keys(device, pieces, count, *connection);
@@ -82,7 +82,7 @@ ferry_status_t fy_span_answer(int connection)
 {
     char why[FY_ERROR_MAX + 1];
     size_t bytes = sizeof why - 1;
-    ferry_status_t status = fy_door_receive(connection, why, &bytes, NULL, NULL);
+    ferry_status_t status = fy_ipc_socket_receive(connection, why, &bytes, NULL, NULL);
     if (status != FERRY_OK || !why[0])
         return status;
     why[bytes] = '\0';
@@ -99,10 +99,10 @@ void fy_span_reply(int connection, ferry_status_t status)
     fy_text_t text = fy_text(line + 1, sizeof line - 1);
     if (status != FERRY_OK) {
         fy_text_add(&text, "%s", ferry_last_error());
-        fy_door_receive(connection, line, &bytes, NULL, NULL);
+        fy_ipc_socket_receive(connection, line, &bytes, NULL, NULL);
     }
     line[0] = (char)(status == FERRY_OK ? 0 : status == FERRY_ERR_NOMEM ? 1 : 2);
-    fy_door_send(connection, line, FY_MIN(1 + text.length, sizeof line), NULL, 0);
+    fy_ipc_socket_send(connection, line, FY_MIN(1 + text.length, sizeof line), NULL, 0);
     close(connection);
 }
 
@@ -132,7 +132,7 @@ ferry_status_t fy_span_receive(int connection, fy_device_t *device, size_t bytes
     fy_piece_key_t *keys = malloc(key_bytes);
     if (!keys)
         return fy_fail_memory("a buffer's keys");
-    status = fy_door_receive(connection, keys, &key_bytes, descriptors, &held);
+    status = fy_ipc_socket_receive(connection, keys, &key_bytes, descriptors, &held);
     if (status == FERRY_OK) {
         status = check_keys(keys, key_bytes, descriptors, held, bytes);
         if (status == FERRY_OK)

@@ -1,13 +1,14 @@
 /* Memory that is exported in pieces (fy_piece_ops_t). A *span* is the run of pieces under a buffer.
- * Its owner sends their keys through a door (base/door.h), and the peer maps them side by side. */
+ * Its owner sends their keys through an IPC socket (base/ipc_socket.h), and the peer maps them side
+ * by side. */
 #ifndef FERRY_DEVICE_SPAN_H
 #define FERRY_DEVICE_SPAN_H
 
-#include "base/door.h"
+#include "base/ipc_socket.h"
 #include "device/mapping.h"
 
 enum {
-    FY_SPAN_PIECES = FY_DOOR_DESCRIPTORS
+    FY_SPAN_PIECES = FY_IPC_SOCKET_DESCRIPTORS
 };
 
 /* ---- The owner ---- */
@@ -20,7 +21,7 @@ bool fy_span_exists(fy_device_t *device, const fy_piece_t *pieces, unsigned coun
 
 /* Gives the connection on which the answer will come. FERRY_ERR_NOMEM: try again later. */
 ferry_status_t fy_span_send(fy_device_t *device, const fy_piece_t *pieces, unsigned count,
-                            uint64_t door, fy_ticket_t ticket, int *connection);
+                            uint64_t ipc_socket, fy_ticket_t ticket, int *connection);
 
 /* FERRY_OK if the peer has mapped it, FERRY_PENDING before it has said, or else as above. */
 ferry_status_t fy_span_answer(int connection);

@@ -7,7 +7,7 @@
 #include <ferry/window_impl.h>
 
 enum {
-    FY_SHUT_POLLS = 64
+    FY_CLOSE_POLLS = 64
 };
 
 FERRY_IMPL void fy_task_set_flag(uint32_t *flag, uint32_t value)
@@ -19,7 +19,7 @@ FERRY_IMPL void fy_task_set_flag(uint32_t *flag, uint32_t value)
 #endif
 }
 
-/* Once this is false the gate may no longer be mapped. */
+/* Once this is false the refcount may no longer be mapped. */
 FERRY_IMPL bool fy_task_is_wanted(const fy_window_task_t *task)
 {
     return ferry_impl_load(&task->view.pair->state) == task->view.pair_state;
@@ -38,12 +38,12 @@ FERRY_IMPL unsigned fy_task_enter(const fy_window_task_t *task, bool wanted)
     return ferry_impl_enter(&task->view) ? FERRY_IMPL_DONE : FERRY_IMPL_REVOKED;
 }
 
-/* After a copy, from inside the gate. */
+/* After a copy, while it holds a reference. */
 FERRY_IMPL unsigned fy_task_leave(const fy_window_task_t *task)
 {
-    if (task->spoiled)
+    if (task->owner_failed)
         ferry_impl_fence(task->view.flags & FERRY_IMPL_NEAR);
-    const bool good = !task->spoiled || !ferry_impl_load(task->spoiled);
+    const bool good = !task->owner_failed || !ferry_impl_load(task->owner_failed);
     ferry_impl_leave(&task->view, good ? task->amount : 0);
     return good ? FERRY_IMPL_DONE : FERRY_IMPL_LOST;
 }
@@ -61,24 +61,25 @@ FERRY_IMPL unsigned fy_task_wait(const fy_window_task_t *task)
     return ferry_impl_await(view, total, served);
 }
 
-FERRY_IMPL unsigned fy_task_shut(const fy_window_task_t *task)
+FERRY_IMPL unsigned fy_task_close(const fy_window_task_t *task)
 {
-    uint64_t *gate = task->view.gate;
+    uint64_t *refcount = task->view.refcount;
     const uint32_t next = task->view.generation + 1;
 #ifdef __CUDA_ARCH__
-    asm volatile("st.relaxed.sys.u32 [%0+4], %1; fence.sc.sys;" ::"l"(gate), "r"(next) : "memory");
+    asm volatile("st.relaxed.sys.u32 [%0+4], %1; fence.sc.sys;" ::"l"(refcount), "r"(next)
+                 : "memory");
 #else
-    const uint32_t behind = next - (uint32_t)(ferry_impl_load(gate) >> 32);
-    ferry_impl_add(gate, (uint64_t)behind << 32);
+    const uint32_t behind = next - (uint32_t)(ferry_impl_load(refcount) >> 32);
+    ferry_impl_add(refcount, (uint64_t)behind << 32);
 #endif
-    for (int polls = 0; polls < FY_SHUT_POLLS; polls++) {
-        if ((uint32_t)ferry_impl_acquire(gate))
+    for (int polls = 0; polls < FY_CLOSE_POLLS; polls++) {
+        if ((uint32_t)ferry_impl_acquire(refcount))
             continue;
-        ferry_impl_store(gate + 1, (uint64_t)next << FERRY_IMPL_COUNTER_BITS);
+        ferry_impl_store(refcount + 1, (uint64_t)next << FERRY_IMPL_COUNTER_BITS);
         ferry_impl_fence(false);
         return FERRY_IMPL_DONE;
     }
-    return FY_GATE_IS_BUSY;
+    return FY_REFCOUNT_IS_BUSY;
 }
 
 FERRY_IMPL void fy_task_report(const fy_window_task_t *task, unsigned outcome)

@@ -8,15 +8,16 @@
 
 enum {
     FY_RUN_BYTES = 32 << 10, /* the most that one block copies */
-    FY_GATE_IS_BUSY = 4,     /* an outcome, beside those of ferry_impl_outcome_t */
+    FY_REFCOUNT_IS_BUSY = 4, /* an outcome, beside those of ferry_impl_outcome_t */
     FY_OUTCOMES = 8,
-    FY_PAIR_IS_LOST = 1 /* in the state of a pair's note; any other change ends the communicator */
+    FY_PAIR_IS_LOST =
+        1 /* in the state of a pair's status; any other change ends the communicator */
 };
 
 typedef enum {
-    FY_TASK_COPY, /* inside the gate, and then signals */
+    FY_TASK_COPY, /* copies while it holds a reference, and then signals */
     FY_TASK_WAIT,
-    FY_TASK_SHUT /* ends the view's generation, and tells whether anybody is still inside */
+    FY_TASK_CLOSE /* ends the view's generation, and tells whether anybody is still inside */
 } fy_task_kind_t;
 
 typedef struct {
@@ -34,9 +35,10 @@ typedef struct {
 typedef struct {
     ferry_view_t view;
     fy_task_kind_t kind;
-    uint32_t amount;         /* to signal, or to wait for */
-    uint64_t *taken;         /* by the waits for this counter so far */
-    const uint64_t *spoiled; /* for a get: set by the owner before its streams pass a failure */
+    uint32_t amount; /* to signal, or to wait for */
+    uint64_t *taken; /* by the waits for this counter so far */
+    const uint64_t
+        *owner_failed; /* for a get: set by the owner before its streams pass a failure */
 
     fy_run_t run;         /* with `runs`, only its `bytes` is set: those of all */
     const fy_run_t *runs; /* in device memory, each of at most FY_RUN_BYTES */

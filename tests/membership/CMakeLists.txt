@@ -2,7 +2,7 @@
 add_executable(ferry-test-membership main.c support.c calls.c deaths.c kills.c)
 target_link_libraries(ferry-test-membership PRIVATE ferry_static)
 target_include_directories(ferry-test-membership PRIVATE ../launch)
-target_link_options(ferry-test-membership PRIVATE LINKER:--wrap=fy_note_send)
+target_link_options(ferry-test-membership PRIVATE LINKER:--wrap=fy_packet_send)
 
 set(environment UCX_NET_DEVICES=lo FERRY_CUDA=off FERRY_TIMEOUT=60 FERRY_BOOTSTRAP_TIMEOUT=60)
 if(FERRY_SANITIZE MATCHES thread)

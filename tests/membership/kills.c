@@ -1,6 +1,6 @@
 /* A population of ranks forms one communicator after another, with newcomers in the places of the
- * dead. Victims die just before a randomly chosen note of the meeting, so also between telling one
- * rank and the next. */
+ * dead. Victims die just before a randomly chosen packet of the agreement, so also between telling
+ * one rank and the next. */
 #include "support.h"
 
 #include <signal.h>
@@ -19,14 +19,14 @@ typedef struct {
 static int fuse = -1;
 
 // NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp): the linker's names
-void __real_fy_note_send(int fd, int type, const void *body, size_t bytes);
-void __wrap_fy_note_send(int fd, int type, const void *body, size_t bytes);
+void __real_fy_packet_send(int fd, int type, const void *body, size_t bytes);
+void __wrap_fy_packet_send(int fd, int type, const void *body, size_t bytes);
 
-void __wrap_fy_note_send(int fd, int type, const void *body, size_t bytes)
+void __wrap_fy_packet_send(int fd, int type, const void *body, size_t bytes)
 {
     if (fuse >= 0 && fuse-- == 0)
         raise(SIGKILL);
-    __real_fy_note_send(fd, type, body, bytes);
+    __real_fy_packet_send(fd, type, body, bytes);
 }
 
 // NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)

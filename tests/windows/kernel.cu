@@ -7,16 +7,16 @@ namespace
 
 constexpr unsigned THREADS = 128;
 
-__host__ __device__ unsigned size_of(ferry_group_t group)
+__host__ __device__ unsigned size_of(ferry_scope_t scope)
 {
-    return group == FERRY_BLOCK ? THREADS : group == FERRY_WARP ? 32 : 1;
+    return scope == FERRY_SCOPE_BLOCK ? THREADS : scope == FERRY_SCOPE_WARP ? 32 : 1;
 }
 
 __global__ void run(const __grid_constant__ kernel_t kernel)
 {
     const unsigned thread = blockIdx.x * THREADS + threadIdx.y * blockDim.x + threadIdx.x;
-    if (thread / size_of(kernel.group) < kernel.groups)
-        kernel_run(&kernel, thread / size_of(kernel.group));
+    if (thread / size_of(kernel.scope) < kernel.groups)
+        kernel_run(&kernel, thread / size_of(kernel.scope));
 }
 
 } // namespace
@@ -29,7 +29,7 @@ void kernel_load(void)
 
 bool kernel_launch_on_gpu(const kernel_t *kernel, void *stream)
 {
-    const unsigned blocks = (kernel->groups * size_of(kernel->group) + THREADS - 1) / THREADS;
+    const unsigned blocks = (kernel->groups * size_of(kernel->scope) + THREADS - 1) / THREADS;
     run<<<blocks, dim3(16, THREADS / 16), 0, static_cast<cudaStream_t>(stream)>>>(*kernel);
     return cudaGetLastError() == cudaSuccess;
 }

@@ -19,7 +19,7 @@ typedef enum {
 
 typedef struct {
     kernel_kind_t kind;
-    ferry_group_t group;
+    ferry_scope_t scope;
     unsigned groups;
     ferry_view_t in, out;
     unsigned char *window, *buffer;
@@ -31,19 +31,19 @@ typedef struct {
 
 FERRY_IMPL bool kernel_rally(const kernel_t *kernel)
 {
-    const bool leads = !ferry_impl_member(kernel->group);
+    const bool leads = !ferry_impl_member(kernel->scope);
     uint64_t *ball = (uint64_t *)(void *)kernel->buffer;
     for (uint64_t round = 1; round <= kernel->count; round++) {
         for (int turn = 0; turn < 2; turn++) {
             if (turn == kernel->serves) {
-                if (!ferry_view_wait(&kernel->in, kernel->group, round) ||
+                if (!ferry_view_wait(&kernel->in, kernel->scope, round) ||
                     *(const uint64_t *)(const void *)kernel->window != 2 * round + turn)
                     return false;
                 continue;
             }
             if (leads)
                 *ball = 2 * round + turn;
-            if (!ferry_view_put(&kernel->out, kernel->group, 0, ball, sizeof *ball, 1))
+            if (!ferry_view_put(&kernel->out, kernel->scope, 0, ball, sizeof *ball, 1))
                 return false;
         }
     }
@@ -58,26 +58,26 @@ FERRY_IMPL bool kernel_act(const kernel_t *kernel, unsigned group)
     bool good = true;
     switch (kernel->kind) {
     case KERNEL_PUT:
-        return ferry_view_put(&kernel->out, kernel->group, kernel->offset + start,
+        return ferry_view_put(&kernel->out, kernel->scope, kernel->offset + start,
                               kernel->buffer + start, bytes, 0) &&
-               ferry_view_signal(&kernel->out, kernel->group, 1);
+               ferry_view_signal(&kernel->out, kernel->scope, 1);
     case KERNEL_WAIT:
-        good = ferry_view_wait(&kernel->in, kernel->group, kernel->count);
+        good = ferry_view_wait(&kernel->in, kernel->scope, kernel->count);
         if (good && bytes)
-            ferry_impl_copy(kernel->group, (char *)kernel->buffer + start,
+            ferry_impl_copy(kernel->scope, (char *)kernel->buffer + start,
                             (const char *)kernel->window + start, bytes);
         return good;
     case KERNEL_RALLY:
         return kernel_rally(kernel);
     case KERNEL_HAMMER:
         for (uint32_t i = 0; good && i < kernel->count; i++)
-            good = ferry_view_put(&kernel->out, kernel->group, start, kernel->buffer + start, bytes,
+            good = ferry_view_put(&kernel->out, kernel->scope, start, kernel->buffer + start, bytes,
                                   1);
         return good;
     case KERNEL_ENTER:
-        return ferry_impl_member(kernel->group) || ferry_impl_enter(&kernel->out);
+        return ferry_impl_member(kernel->scope) || ferry_impl_enter(&kernel->out);
     default:
-        if (!ferry_impl_member(kernel->group))
+        if (!ferry_impl_member(kernel->scope))
             ferry_impl_leave(&kernel->out, 0);
         return true;
     }

@@ -12,7 +12,7 @@ TEST(groups_put_and_wait, .ranks = {2}, .variants = groups)
     buffer_t seen = buffer_new(MEMORY_DEVICE, 1200 * KIB);
     kernel_t put = kernel_new(KERNEL_PUT, &site);
     kernel_t wait = kernel_new(KERNEL_WAIT, &site);
-    put.group = wait.group = job.variant;
+    put.scope = wait.scope = job.variant;
     put.groups = wait.groups = 5;
     put.buffer = out.data, wait.buffer = seen.data;
     for (int i = 0; i < COUNT(sizes); i++) {
@@ -38,7 +38,7 @@ TEST(resident_kernels_rally, .ranks = {2}, .variants = groups, .flags = TEST_SCA
 {
     site_t site = site_new(MEMORY_DEVICE, 8);
     kernel_t rally = kernel_new(KERNEL_RALLY, &site);
-    rally.group = job.variant;
+    rally.scope = job.variant;
     rally.buffer = buffer_new(MEMORY_DEVICE, 8).data;
     rally.count = job.full ? 5000 : 70;
     rally.serves = job.rank == 0;

@@ -109,13 +109,13 @@ TEST(nothing_lands_after_a_revocation_under_fire, .ranks = {2}, .variants = hamm
     }
 }
 
-/* A stale view must not pass for that of a later grant on the same gate. */
+/* A stale view must not pass for that of a later grant on the same refcount. */
 TEST(a_stale_view_stays_refused, .ranks = {1}, .flags = TEST_FRESH)
 {
     site_t site = site_new(MEMORY_DEVICE, 64);
     kernel_t stale = kernel_new(KERNEL_PUT, &site);
     stale.buffer = buffer_new(MEMORY_DEVICE, 64).data, stale.bytes = 64, stale.count = 1;
-    const struct ferry_impl_note *cell = stale.in.grant;
+    const struct ferry_impl_status *pad = stale.in.grant;
     ferry_view_t view;
     int grants = 0;
     do {
@@ -124,7 +124,7 @@ TEST(a_stale_view_stays_refused, .ranks = {1}, .flags = TEST_FRESH)
         site_grant(&site, NULL, 0, ALL_RIGHTS);
         OK(ferry_key_view(job.comm, site.own, job.stream, &view));
         AT_MOST(++grants, 200);
-    } while (view.grant != cell);
+    } while (view.grant != pad);
     ferry_request_t request;
     OK(ferry_iwait_signal(job.comm, site.own, 1, &request));
     kernel_launch(&stale);
@@ -160,7 +160,7 @@ TEST(a_writer_in_mid_copy_keeps_it_pending, .ranks = {2}, .variants = endings,
      .flags = TEST_NO_COMM)
 {
     if (!windows_are_mapped()) {
-        test_skip("no writer passes a gate under these settings");
+        test_skip("no window is mapped under these settings");
         return;
     }
     ferry_config_t config = test_config();
@@ -191,8 +191,8 @@ TEST(a_writer_in_mid_copy_keeps_it_pending, .ranks = {2}, .variants = endings,
     OK(ferry_window_destroy(site.window));
 }
 
-/* Rank 1 owns, rank 0 puts, and rank 2 stops each in turn, so that the demand has come and the data
- * has not. */
+/* Rank 1 owns, rank 0 puts, and rank 2 stops each in turn, so that the request has come and the
+ * data has not. */
 TEST(a_stopped_sender_keeps_it_pending, .ranks = {3}, .variants = endings, .flags = TEST_CPU)
 {
     site_t site = site_new(MEMORY_HOST, 2 * MIB);

@@ -88,7 +88,7 @@ bool windows_are_mapped(void)
 kernel_t kernel_new(kernel_kind_t kind, const site_t *site)
 {
     kernel_t kernel = {.kind = kind,
-                       .group = FERRY_BLOCK,
+                       .scope = FERRY_SCOPE_BLOCK,
                        .groups = 1,
                        .window = site->memory.data,
                        .results = (void *)buffer_new(MEMORY_PINNED, 2 * sizeof(uint64_t)).data};

@@ -31,16 +31,16 @@ ferry_status_t ferry_comm_address(ferry_comm_t *comm, int rank, ferry_address_t 
     return FERRY_OK;
 }
 
-/* Sets the meeting's `own`. */
+/* Sets the agreement's `own`. */
 static ferry_status_t read_addresses(ferry_comm_t *base, const ferry_address_t *texts,
-                                     fy_address_t *addresses, fy_meeting_t *meeting)
+                                     fy_address_t *addresses, fy_agreement_t *agreement)
 {
     fy_address_t own;
     ferry_status_t status = fy_form_address_unlocked(fy_engine_of(base), &own);
     if (status != FERRY_OK)
         return status;
-    meeting->own = -1;
-    for (int i = 0; i < meeting->count; i++) {
+    agreement->own = -1;
+    for (int i = 0; i < agreement->count; i++) {
         if (fy_address_parse(&texts[i], &addresses[i]) != FERRY_OK ||
             fy_address_check(&addresses[i], &own) != FERRY_OK)
             return fy_fail(FERRY_ERR_INVALID, "address %d %s", i, ferry_last_error());
@@ -49,9 +49,9 @@ static ferry_status_t read_addresses(ferry_comm_t *base, const ferry_address_t *
                 return fy_fail(FERRY_ERR_INVALID, "addresses %d and %d are the same", earlier, i);
         }
         if (addresses[i].identity == own.identity)
-            meeting->own = i;
+            agreement->own = i;
     }
-    if (meeting->own < 0)
+    if (agreement->own < 0)
         return fy_fail(FERRY_ERR_INVALID, "this rank's own address is not in the list; a process "
                                           "that has restarted has a new one");
     return FERRY_OK;
@@ -73,7 +73,7 @@ ferry_status_t ferry_comm_form(ferry_comm_t *base, const ferry_address_t *addres
     fy_address_t *parsed = malloc((size_t)count * sizeof *parsed);
     if (!parsed)
         return fy_fail_memory("the addresses");
-    fy_meeting_t meeting = {
+    fy_agreement_t agreement = {
         .addresses = parsed,
         .count = count,
         .least = least,
@@ -82,9 +82,9 @@ ferry_status_t ferry_comm_form(ferry_comm_t *base, const ferry_address_t *addres
     };
     fy_trace_push(__func__);
     base->callers++;
-    ferry_status_t status = read_addresses(base, addresses, parsed, &meeting);
+    ferry_status_t status = read_addresses(base, addresses, parsed, &agreement);
     if (status == FERRY_OK)
-        status = fy_form_unlocked(base, &meeting, comm);
+        status = fy_form_unlocked(base, &agreement, comm);
     base->callers--;
     free(parsed);
     fy_log_flush();

@@ -5,10 +5,10 @@
 #include "comm/memory/shape.h"
 #include "comm/request/timer.h"
 #include "comm/window/counter.h"
-#include "comm/window/demand.h"
 #include "comm/window/mapped.h"
 #include "comm/window/queue.h"
 #include "comm/window/revoke.h"
+#include "comm/window/rma_request.h"
 
 /* These two bracket a call that takes the lock only now and then. */
 static void enter(ferry_comm_t *comm, const char *name)
@@ -133,8 +133,8 @@ static ferry_status_t wait_signal(const char *name, ferry_key_t key, uint32_t co
 {
     if (check_key(access->comm, key, true) != FERRY_OK)
         return FERRY_ERR_INVALID;
-    access->intent =
-        (fy_intent_t){.act = FY_ACT_WAIT, .peer = key.peer, .key = key.id, .amount = count};
+    access->desc =
+        (fy_rma_desc_t){.opcode = FY_RMA_WAIT, .peer = key.peer, .key = key.id, .amount = count};
     enter(access->comm, name);
     ferry_status_t status = settle_form(access);
     return leave(access->comm, status == FERRY_OK ? fy_counter_wait_unlocked(access) : status);
@@ -161,16 +161,16 @@ ferry_status_t ferry_iwait_signal(ferry_comm_t *comm, ferry_key_t key, uint32_t 
 
 /* ---- At the peer ---- */
 
-static ferry_status_t check_blocks(fy_access_t *access, const fy_offer_t *offer)
+static ferry_status_t check_blocks(fy_access_t *access, const fy_packed_rkey_t *packed)
 {
-    bool puts = access->intent.act == FY_ACT_PUT;
+    bool puts = access->desc.opcode == FY_RMA_PUT;
     size_t total = 0;
     for (size_t i = 0; i < access->count; i++) {
         const ferry_block_t *block = &access->blocks[i];
-        if (!fy_offer_covers(offer, block->offset, block->bytes))
+        if (!fy_packed_rkey_covers(packed, block->offset, block->bytes))
             return fy_fail(FERRY_ERR_ACCESS,
                            "blocks[%zu], %zu bytes at %zu, reaches beyond the grant's %zu", i,
-                           block->bytes, block->offset, (size_t)offer->bytes);
+                           block->bytes, block->offset, (size_t)packed->bytes);
         if (block->bytes && !block->address)
             return fy_fail(FERRY_ERR_INVALID, "blocks[%zu].address is NULL, with %zu bytes", i,
                            block->bytes);
@@ -178,42 +178,43 @@ static ferry_status_t check_blocks(fy_access_t *access, const fy_offer_t *offer)
             (total += block->bytes) > PTRDIFF_MAX)
             return fy_fail(FERRY_ERR_INVALID, "the length of blocks overflows the address space");
     }
-    access->intent.bytes = total;
-    if (total && !(offer->rights & (puts ? FERRY_MAY_PUT : FERRY_MAY_GET)))
+    access->desc.bytes = total;
+    if (total && !(packed->rights & (puts ? FERRY_MAY_PUT : FERRY_MAY_GET)))
         return fy_fail(FERRY_ERR_ACCESS, "the grant lacks %s",
                        puts ? "FERRY_MAY_PUT" : "FERRY_MAY_GET");
     return FERRY_OK;
 }
 
-static ferry_status_t find_permit(ferry_comm_t *comm, ferry_key_t key, fy_permit_t **permit)
+static ferry_status_t find_rkey(ferry_comm_t *comm, ferry_key_t key, fy_rkey_t **rkey)
 {
     fy_lock(comm->core);
-    ferry_status_t status = fy_permit_find_may_unlock(comm, key.owner, key.id, permit);
+    ferry_status_t status = fy_rkey_find_may_unlock(comm, key.owner, key.id, rkey);
     fy_core_leave(comm->core);
     return status;
 }
 
-static ferry_status_t move(const char *name, fy_act_t act, ferry_key_t key, uint32_t signal,
-                           fy_access_t *access)
+static ferry_status_t move(const char *name, fy_rma_opcode_t opcode, ferry_key_t key,
+                           uint32_t signal, fy_access_t *access)
 {
     ferry_comm_t *comm = access->comm;
-    fy_permit_t *permit;
+    fy_rkey_t *rkey;
     if (check_key(comm, key, false) != FERRY_OK ||
         check_list("blocks", access->blocks, access->count) != FERRY_OK)
         return FERRY_ERR_INVALID;
-    access->intent = (fy_intent_t){.act = act, .peer = key.owner, .key = key.id, .amount = signal};
+    access->desc =
+        (fy_rma_desc_t){.opcode = opcode, .peer = key.owner, .key = key.id, .amount = signal};
     enter(comm, name);
     ferry_status_t status = settle_form(access);
     if (status == FERRY_OK)
-        status = find_permit(comm, key, &permit);
+        status = find_rkey(comm, key, &rkey);
     if (status != FERRY_OK)
         return leave(comm, status);
-    status = check_blocks(access, permit->offer);
+    status = check_blocks(access, rkey->packed);
     if (status == FERRY_OK)
-        status = fy_mapped_access_unlocked(access, permit);
+        status = fy_mapped_access_unlocked(access, rkey);
     if (status == FERRY_PENDING)
-        status = fy_demand_unlocked(access);
-    fy_permit_release_unlocked(comm, permit);
+        status = fy_rma_request_unlocked(access);
+    fy_rkey_release_unlocked(comm, rkey);
     return leave(comm, status);
 }
 
@@ -224,60 +225,60 @@ static ferry_status_t move(const char *name, fy_act_t act, ferry_key_t key, uint
 ferry_status_t ferry_put(ferry_comm_t *comm, ferry_key_t key, const ferry_block_t *blocks,
                          size_t count, uint32_t signal, ferry_stream_t stream)
 {
-    return move(__func__, FY_ACT_PUT, key, signal, ACCESS(FY_POST_HOST_WAITS, NULL));
+    return move(__func__, FY_RMA_PUT, key, signal, ACCESS(FY_POST_HOST_WAITS, NULL));
 }
 
 ferry_status_t ferry_get(ferry_comm_t *comm, ferry_key_t key, const ferry_block_t *blocks,
                          size_t count, uint32_t signal, ferry_stream_t stream)
 {
-    return move(__func__, FY_ACT_GET, key, signal, ACCESS(FY_POST_HOST_WAITS, NULL));
+    return move(__func__, FY_RMA_GET, key, signal, ACCESS(FY_POST_HOST_WAITS, NULL));
 }
 
 ferry_status_t ferry_enqueue_put(ferry_comm_t *comm, ferry_key_t key, const ferry_block_t *blocks,
                                  size_t count, uint32_t signal, ferry_stream_t stream)
 {
-    return move(__func__, FY_ACT_PUT, key, signal, ACCESS(FY_POST_STREAM_WAITS, NULL));
+    return move(__func__, FY_RMA_PUT, key, signal, ACCESS(FY_POST_STREAM_WAITS, NULL));
 }
 
 ferry_status_t ferry_enqueue_get(ferry_comm_t *comm, ferry_key_t key, const ferry_block_t *blocks,
                                  size_t count, uint32_t signal, ferry_stream_t stream)
 {
-    return move(__func__, FY_ACT_GET, key, signal, ACCESS(FY_POST_STREAM_WAITS, NULL));
+    return move(__func__, FY_RMA_GET, key, signal, ACCESS(FY_POST_STREAM_WAITS, NULL));
 }
 
 ferry_status_t ferry_iput(ferry_comm_t *comm, ferry_key_t key, const ferry_block_t *blocks,
                           size_t count, uint32_t signal, ferry_stream_t stream,
                           ferry_request_t *request)
 {
-    return move(__func__, FY_ACT_PUT, key, signal, ACCESS(FY_POST_ONLY, request));
+    return move(__func__, FY_RMA_PUT, key, signal, ACCESS(FY_POST_ONLY, request));
 }
 
 ferry_status_t ferry_iget(ferry_comm_t *comm, ferry_key_t key, const ferry_block_t *blocks,
                           size_t count, uint32_t signal, ferry_stream_t stream,
                           ferry_request_t *request)
 {
-    return move(__func__, FY_ACT_GET, key, signal, ACCESS(FY_POST_ONLY, request));
+    return move(__func__, FY_RMA_GET, key, signal, ACCESS(FY_POST_ONLY, request));
 }
 
 /* ---- For kernels ---- */
 
-static ferry_status_t add_permit(ferry_comm_t *comm, fy_permit_t *permit, fy_device_t *device,
-                                 ferry_view_t *view)
+static ferry_status_t add_rkey(ferry_comm_t *comm, fy_rkey_t *rkey, fy_device_t *device,
+                               ferry_view_t *view)
 {
-    const fy_offer_t *offer = permit->offer;
-    fy_port_t *port;
-    if (offer->count > 1 && (offer->rights & FERRY_MAY_PUT))
+    const fy_packed_rkey_t *packed = rkey->packed;
+    fy_device_ep_t *ep;
+    if (packed->count > 1 && (packed->rights & FERRY_MAY_PUT))
         return fy_fail(FERRY_ERR_UNSUPPORTED, "kernels put only into a grant of one range");
     ferry_status_t status = FERRY_OK;
-    if (fy_permit_map_unlocked(comm, permit, device)) {
-        *view = permit->view;
-        view->base = offer->count ? fy_permit_address(permit, offer->spans->address) : view->base;
-    } else if ((status = fy_port_get_unlocked(comm, permit->owner, device, &port)) == FERRY_OK) {
-        fy_port_add_to_view(port, view);
-        status = fy_queue_open_unlocked(port, view);
+    if (fy_rkey_map_unlocked(comm, rkey, device)) {
+        *view = rkey->view;
+        view->base = packed->count ? fy_rkey_address(rkey, packed->spans->address) : view->base;
+    } else if ((status = fy_device_ep_get_unlocked(comm, rkey->owner, device, &ep)) == FERRY_OK) {
+        fy_device_ep_add_to_view(ep, view);
+        status = fy_queue_open_unlocked(ep, view);
     }
-    view->key = offer->key;
-    view->bytes = offer->rights & FERRY_MAY_PUT ? offer->bytes : 0;
+    view->key = packed->key;
+    view->bytes = packed->rights & FERRY_MAY_PUT ? packed->bytes : 0;
     return status;
 }
 
@@ -291,14 +292,14 @@ ferry_status_t ferry_key_view(ferry_comm_t *comm, ferry_key_t key, ferry_stream_
         return fy_fail(FERRY_ERR_INVALID,
                        view ? "stream is none, and must name the kernels' device" : "view is NULL");
     ferry_view_t made = {0};
-    fy_permit_t *permit;
+    fy_rkey_t *rkey;
     fy_stream_t on;
     enter(comm, __func__);
     ferry_status_t status = resolve(comm, stream, &on);
     if (status == FERRY_OK && key.peer == comm->rank &&
-        (status = find_permit(comm, key, &permit)) == FERRY_OK) {
-        status = add_permit(comm, permit, on.device, &made);
-        fy_permit_release_unlocked(comm, permit);
+        (status = find_rkey(comm, key, &rkey)) == FERRY_OK) {
+        status = add_rkey(comm, rkey, on.device, &made);
+        fy_rkey_release_unlocked(comm, rkey);
     }
     if (status == FERRY_OK && key.owner == comm->rank)
         status = fy_counter_view_unlocked(comm, key, on.device, &made);

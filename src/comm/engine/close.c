@@ -1,7 +1,7 @@
 #include "comm/engine/close.h"
 
-#include "comm/engine/agenda.h"
 #include "comm/engine/graph.h"
+#include "comm/engine/job_queue.h"
 #include "comm/engine/let_go.h"
 #include "comm/engine/progress.h"
 #include "comm/engine/replay.h"
@@ -99,13 +99,13 @@ static void finish_jobs_may_unlock(ferry_comm_t *comm, int64_t deadline)
     if (!wait_may_unlock(comm, jobs_have_ended, deadline))
         fail_overdue(comm);
     fy_core_leave(comm->core);
-    fy_agenda_drain_unlocked(comm);
+    fy_job_queue_drain_unlocked(comm);
     fy_lock(comm->core);
 }
 
 static void finish_may_unlock(ferry_comm_t *comm, int64_t deadline)
 {
-    if (comm->agenda)
+    if (comm->job_queue)
         finish_jobs_may_unlock(comm, deadline);
     fy_progress_poll(fy_engine_of(comm));
     fy_replays_catch_up(fy_engine_of(comm));
@@ -255,9 +255,9 @@ ferry_status_t fy_comm_close_may_unlock(ferry_comm_t *comm, fy_text_t *why)
         fail_stuck_links(comm);
         fy_comm_quiesce_may_unlock(comm, FY_MAX(deadline, fy_uptime_after(comm->core, COURTESY)));
     }
-    if (comm->agenda) {
+    if (comm->job_queue) {
         fy_core_leave(comm->core);
-        fy_agenda_close_unlocked(comm);
+        fy_job_queue_close_unlocked(comm);
         fy_lock(comm->core);
     }
     fy_comm_remove(comm);

@@ -5,7 +5,7 @@
 #define FERRY_COMM_ENGINE_ENGINE_H
 
 #include "bootstrap/bootstrap.h"
-#include "bootstrap/porch.h"
+#include "bootstrap/listener.h"
 #include "comm/core/work.h"
 #include "comm/request/comm.h"
 
@@ -34,7 +34,7 @@ typedef struct {
     struct {
         const fy_window_hooks_t *hooks;
         fy_list_t polled;
-        size_t ports; /* through which kernels may wait unseen */
+        size_t eps; /* through which kernels may wait unseen */
     } windows;
     struct {
         pthread_t thread;
@@ -52,9 +52,9 @@ typedef struct {
     bool in_checkup;
     int dump_socket;
     fy_gathered_t rank_infos;
-    _Atomic(fy_porch_t *) porch;  /* NULL until its address is asked for */
-    pthread_mutex_t meeting_lock; /* to open that, or to introduce a guest; before the engine's */
-    fy_list_t node;               /* among the engines of the process */
+    _Atomic(fy_listener_t *) listener; /* NULL until its address is asked for */
+    pthread_mutex_t agreement_lock; /* to open that, or to introduce a guest; before the engine's */
+    fy_list_t node;                 /* among the engines of the process */
 } fy_engine_t;
 
 static inline fy_engine_t *fy_engine_of(const ferry_comm_t *comm)

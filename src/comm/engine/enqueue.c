@@ -1,8 +1,8 @@
 #include "comm/engine/enqueue.h"
 
-#include "comm/engine/agenda.h"
 #include "comm/engine/graph.h"
 #include "comm/engine/job_op.h"
+#include "comm/engine/job_queue.h"
 #include "comm/engine/progress.h"
 #include "comm/memory/device_ctx.h"
 #include "comm/request/handle.h"
@@ -198,10 +198,10 @@ static ferry_status_t wait_on_host_may_unlock(call_t *call)
     return FERRY_OK;
 }
 
-static void add_gate_may_unlock(call_t *call)
+static void add_throttle_may_unlock(call_t *call)
 {
     fy_unlock(call->comm->core);
-    ferry_status_t status = fy_graph_gate_unlocked(call->graph, &call->on);
+    ferry_status_t status = fy_graph_throttle_unlocked(call->graph, &call->on);
     fy_lock(call->comm->core);
     if (status != FERRY_OK)
         fail_to_enqueue(call, status);
@@ -220,7 +220,7 @@ static void choose_kind_may_unlock(call_t *call)
     }
     call->kind = fy_wait_kind_for(call->comm, call->on.device, bytes);
     if (call->graph && !all_have_ended(call))
-        add_gate_may_unlock(call);
+        add_throttle_may_unlock(call);
 }
 
 /* The last waits are left for `finish`, so that the usual call takes the lock only once. */
@@ -415,7 +415,7 @@ static ferry_status_t add_verdict_may_unlock(call_t *call, fy_op_t *const *ops, 
     if (call->opened == WAITS_AT_ONCE || call->graph)
         enqueue_may_unlock(call);
     if (call->graph)
-        add_gate_may_unlock(call);
+        add_throttle_may_unlock(call);
     ferry_status_t status = take_slot_may_unlock(call, &slot);
     if (status != FERRY_OK)
         return status;

@@ -61,7 +61,7 @@ static void leave_gpus_unlocked(fy_engine_t *engine)
         fy_progress_poll(engine);
     fy_progress_until_may_unlock(engine, passed_sends_have_ended, engine, fy_now() + FY_SECOND);
     if (fy_watches_pending(&core->watches) || core->parks || !fy_list_empty(&engine->graphs) ||
-        engine->windows.ports) {
+        engine->windows.eps) {
         fy_comms_fail_all(&engine->requests, FERRY_ERR_ABORTED, "the process is exiting");
         fy_core_drain(core);
         if (!core->enqueuing)

@@ -12,8 +12,8 @@
 enum {
     SLOT_VALUES = 64, /* more than any ready signal or parked wait counts through */
     /* Posting a node takes a fraction of the time that running it does. */
-    FIRST_GATE_NODES = 8,
-    GATE_GROWTH = 3
+    FIRST_THROTTLE_NODES = 8,
+    THROTTLE_GROWTH = 3
 };
 
 /* ---- Lifetime ---- */
@@ -205,13 +205,14 @@ static fy_graph_stream_t *find_stream(const fy_graph_t *graph, const void *strea
     return NULL;
 }
 
-static fy_node_t *add_node(fy_graph_t *graph, const fy_watch_t *watch, bool is_gate)
+static fy_node_t *add_node(fy_graph_t *graph, const fy_watch_t *watch, bool is_throttle)
 {
     fy_slot_t *slot = watch->slot;
     fy_graph_stream_t *stream = find_stream(graph, watch->stream);
     if (!stream) {
         stream = &graph->streams[graph->stream_count++];
-        *stream = (fy_graph_stream_t){.stream = watch->stream, .opener = slot, .gate = FY_NO_GATE};
+        *stream = (fy_graph_stream_t){
+            .stream = watch->stream, .opener = slot, .throttle = FY_NO_THROTTLE};
     }
     /* A closable park compares without wrapping. */
     if (slot->issued > UINT32_MAX - SLOT_VALUES) {
@@ -219,13 +220,13 @@ static fy_node_t *add_node(fy_graph_t *graph, const fy_watch_t *watch, bool is_g
         fy_slot_reset(slot);
     }
     size_t index = graph->node_count++;
-    stream->gate = is_gate ? index : stream->gate;
+    stream->throttle = is_throttle ? index : stream->throttle;
     graph->nodes[index] = (fy_node_t){.slot = slot,
                                       .ops = graph->op_count,
-                                      .gate = stream->gate,
+                                      .throttle = stream->throttle,
                                       .replay.unpassed = &graph->unpassed};
-    if (stream->gate != FY_NO_GATE)
-        graph->nodes[stream->gate].last = index;
+    if (stream->throttle != FY_NO_THROTTLE)
+        graph->nodes[stream->throttle].last = index;
     return &graph->nodes[index];
 }
 
@@ -246,29 +247,29 @@ fy_wait_params_t fy_graph_add_wait(fy_graph_t *graph, fy_wait_t *wait)
     return fy_wait_capture(wait, first);
 }
 
-static bool needs_gate(const fy_graph_t *graph, const void *handle)
+static bool needs_throttle(const fy_graph_t *graph, const void *handle)
 {
     const fy_graph_stream_t *stream = find_stream(graph, handle);
-    return !stream || stream->gate == FY_NO_GATE ||
-           graph->node_count > GATE_GROWTH * stream->gate + FIRST_GATE_NODES;
+    return !stream || stream->throttle == FY_NO_THROTTLE ||
+           graph->node_count > THROTTLE_GROWTH * stream->throttle + FIRST_THROTTLE_NODES;
 }
 
-ferry_status_t fy_graph_gate_unlocked(fy_graph_t *graph, const fy_stream_t *on)
+ferry_status_t fy_graph_throttle_unlocked(fy_graph_t *graph, const fy_stream_t *on)
 {
     fy_core_t *core = graph->comm->core;
     fy_wait_params_t params = {0};
-    fy_wait_t *gate;
+    fy_wait_t *throttle;
     if (!graph->paced && !fy_comm_polls(graph->comm, on->device))
         return FERRY_OK;
-    ferry_status_t status = fy_wait_create_unlocked(core, &fy_wait_parks, on, 0, &gate);
+    ferry_status_t status = fy_wait_create_unlocked(core, &fy_wait_parks, on, 0, &throttle);
     if (status != FERRY_OK)
         return status;
-    gate->held = gate->params.last_park = true;
+    throttle->held = throttle->params.last_park = true;
     fy_lock(core);
-    if (needs_gate(graph, on->handle) && (status = fy_graph_reserve(graph, 1)) == FERRY_OK)
-        params = fy_graph_add_wait(graph, gate);
+    if (needs_throttle(graph, on->handle) && (status = fy_graph_reserve(graph, 1)) == FERRY_OK)
+        params = fy_graph_add_wait(graph, throttle);
     else
-        fy_wait_retire(gate);
+        fy_wait_retire(throttle);
     fy_unlock(core);
     return params.wait ? fy_wait_enqueue_unlocked(&params, graph->comm) : status;
 }

@@ -26,9 +26,9 @@ void fy_graph_add_op(fy_graph_t *graph, fy_op_t *op);
 void fy_graph_add_ready(fy_graph_t *graph, fy_ready_t *ready);
 fy_wait_params_t fy_graph_add_wait(fy_graph_t *graph, fy_wait_t *wait);
 
-/* Call it before a wait or a put is added. Where streams poll, it gives this one a gate if that is
- * due; see replay.h. */
-ferry_status_t fy_graph_gate_unlocked(fy_graph_t *graph, const fy_stream_t *on);
+/* Call it before a wait or a put is added. Where streams poll, it gives this one a throttle if that
+ * is due; see replay.h. */
+ferry_status_t fy_graph_throttle_unlocked(fy_graph_t *graph, const fy_stream_t *on);
 
 /* Device memory that lasts as long as the graph. Work that follows other work on a stream gets the
  * same for the same `number`, if that is large enough. */

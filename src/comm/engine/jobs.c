@@ -66,8 +66,9 @@ static ferry_status_t prepare_unlocked(fy_job_t *job, const fy_stream_t *after, 
     job->on = *after;
     job->hurried = after->capture != 0;
     job->follows = after->device && !after->capture;
-    ferry_status_t status = after->capture ? fy_graph_get_unlocked(job->comm, after, graph)
-                                           : fy_agenda_open_unlocked(job->comm, device, &job->on);
+    ferry_status_t status = after->capture
+                                ? fy_graph_get_unlocked(job->comm, after, graph)
+                                : fy_job_queue_open_unlocked(job->comm, device, &job->on);
     if (status == FERRY_OK && device)
         status = fy_fence_take(device, &job->fence);
     return status == FERRY_OK && job->follows ? fy_fence_place(job->fence, after) : status;
@@ -89,7 +90,7 @@ ferry_status_t fy_job_post_unlocked(ferry_comm_t *comm, fy_job_t *job, const fy_
         return status;
     }
     fy_op_t *op = job->op;
-    status = graph ? job->run(job) : fy_agenda_add_unlocked(job);
+    status = graph ? job->run(job) : fy_job_queue_add_unlocked(job);
     if (graph && status == FERRY_OK)
         fy_job_op_finish_unlocked(job);
     if (request && status == FERRY_OK)
@@ -126,9 +127,9 @@ ferry_status_t fy_jobs_make_way_unlocked(ferry_comm_t *comm, const fy_stream_t *
         if (!fy_host_must_wait(comm->requests, on->device))
             fy_jobs_hurry_unlocked();
     }
-    if (comm->agenda) {
-        fy_agenda_drain_unlocked(comm);
-        fy_agenda_follow_unlocked(comm, on);
+    if (comm->job_queue) {
+        fy_job_queue_drain_unlocked(comm);
+        fy_job_queue_follow_unlocked(comm, on);
     }
     return FERRY_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef FERRY_COMM_ENGINE_JOBS_H
 #define FERRY_COMM_ENGINE_JOBS_H
 
-#include "comm/engine/agenda.h"
+#include "comm/engine/job_queue.h"
 
 /* fy_batch_run for a stream, while jobs need to be hurried. The transfers are posted before those
  * park, since the peer may need one of them before it joins a job. */

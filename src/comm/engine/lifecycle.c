@@ -34,7 +34,7 @@ static fy_engine_t *allocate(const fy_settings_t *settings, int rank, int size, 
     fy_list_init(&engine->windows.polled);
     fy_core_init(&engine->core, settings, rank, size, fy_queue_handlers);
     engine->core.expects_guests = expects_guests;
-    pthread_mutex_init(&engine->meeting_lock, NULL);
+    pthread_mutex_init(&engine->agreement_lock, NULL);
     fy_buffers_init(&engine->buffers, &engine->core, fy_exit_watch_gpus);
     bool has_links = fy_transport_init(&engine->transport, &engine->core, &fy_link_events);
     fy_requests_init(&engine->requests, &engine->transport, &engine->buffers);
@@ -206,7 +206,7 @@ void fy_engine_destroy_unlocked(fy_engine_t *engine)
     fy_core_t *core = &engine->core;
     fy_exit_unregister(engine);
     fy_progress_stop_unlocked(engine);
-    fy_porch_close(engine->porch);
+    fy_listener_close(engine->listener);
     fy_tcp_threads_stop_unlocked(&engine->transport);
     fy_tcp_threads_free_unlocked(&engine->transport);
     fy_helper_stop_unlocked(core);
@@ -233,7 +233,7 @@ void fy_engine_destroy_unlocked(fy_engine_t *engine)
         close(engine->dump_socket);
     fy_table_free(&engine->requests.messages);
     fy_gathered_free(&engine->rank_infos);
-    pthread_mutex_destroy(&engine->meeting_lock);
+    pthread_mutex_destroy(&engine->agreement_lock);
     pthread_mutex_destroy(&core->lock);
     free(engine);
 }

@@ -47,11 +47,11 @@ static ferry_status_t begin(fy_graph_t *graph)
     return FERRY_OK;
 }
 
-static void open_gate(const fy_node_t *gate)
+static void open_throttle(const fy_node_t *throttle)
 {
-    if (!gate->replay.instance)
+    if (!throttle->replay.instance)
         return;
-    fy_wait_t *wait = FY_OWNER(gate->replay.instance, fy_wait_t, watch);
+    fy_wait_t *wait = FY_OWNER(throttle->replay.instance, fy_wait_t, watch);
     wait->held = false;
     fy_wait_schedule(wait);
 }
@@ -62,7 +62,7 @@ void fy_replay_stop(fy_graph_t *graph)
         return;
     for (size_t i = 0; i < graph->posted.nodes; i++) {
         if (graph->nodes[i].last >= graph->posted.nodes)
-            open_gate(&graph->nodes[i]);
+            open_throttle(&graph->nodes[i]);
     }
     for (fy_list_t *node = graph->capture.ops.next; node != graph->posted.next; node = node->next)
         fy_op_unref(template_at(node)->graph.instance);
@@ -99,8 +99,9 @@ static ferry_status_t post_node(fy_graph_t *graph, fy_node_t *node)
     if (!node->replay.instance)
         return fy_fail_memory("a replay");
     graph->unpassed++;
-    if (node->gate != FY_NO_GATE && graph->nodes[node->gate].last <= graph->posted.nodes)
-        open_gate(&graph->nodes[node->gate]);
+    if (node->throttle != FY_NO_THROTTLE &&
+        graph->nodes[node->throttle].last <= graph->posted.nodes)
+        open_throttle(&graph->nodes[node->throttle]);
     graph->posted.nodes++;
     return FERRY_OK;
 }

@@ -1,30 +1,30 @@
 /* The record of a graph (graph.h), and the posting of its replays.
  *
- * A gate is a stream wait for no operation, which keeps its stream back until the nodes behind it
- * have been posted. Where streams poll, they would outrun the posting of a long graph. So its gates
- * lie ever further apart, and the first steps run while the later ones are posted. */
+ * A throttle is a stream wait for no operation, which keeps its stream back until the nodes behind
+ * it have been posted. Where streams poll, they would outrun the posting of a long graph. So its
+ * throttles lie ever further apart, and the first steps run while the later ones are posted. */
 #ifndef FERRY_COMM_ENGINE_REPLAY_H
 #define FERRY_COMM_ENGINE_REPLAY_H
 
 #include "comm/engine/graph.h"
 
-#define FY_NO_GATE SIZE_MAX
+#define FY_NO_THROTTLE SIZE_MAX
 
 /* A ready signal or a stream wait of a graph. The template's slot serves every replay. */
 typedef struct {
     fy_ready_t *ready;
     fy_wait_t *wait;
     fy_slot_t *slot;
-    size_t ops;  /* captured up to here */
-    size_t gate; /* the node that is the last gate on its stream so far */
-    size_t last; /* of a gate: the last node that it keeps back; else zero */
+    size_t ops;      /* captured up to here */
+    size_t throttle; /* the node that is the last throttle on its stream so far */
+    size_t last;     /* of a throttle: the last node that it keeps back; else zero */
     fy_replay_t replay;
 } fy_node_t;
 
 typedef struct {
     const void *stream;
     const fy_slot_t *opener; /* of its first node */
-    size_t gate;
+    size_t throttle;
     bool waits;
 } fy_graph_stream_t;
 
@@ -41,7 +41,7 @@ struct fy_graph {
     ferry_comm_t *comm;
     uint64_t id;
     atomic_int owners; /* the engine, and the CUDA graph */
-    bool paced;        /* every wait and put is behind a gate */
+    bool paced;        /* every wait and put is behind a throttle */
     bool closed;
     size_t op_count, node_count, stream_count, block_count;
     size_t capacity; /* of the first two arrays; the third has that many operations' blocks */

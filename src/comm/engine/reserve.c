@@ -173,7 +173,7 @@ ferry_status_t fy_post_reserve_unlocked(fy_post_t *post)
         status = fy_wait_create_unlocked(post->comm->core, kind_of_wait(post), &post->on, waited,
                                          &post->wait);
     if (status == FERRY_OK && post->graph && (post->put.room || post->wait))
-        status = fy_graph_gate_unlocked(post->graph, &post->on);
+        status = fy_graph_throttle_unlocked(post->graph, &post->on);
     return status;
 }
 

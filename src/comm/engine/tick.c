@@ -76,11 +76,11 @@ static void check_devices_may_unlock(fy_work_t *work)
 static void tend_guests(fy_engine_t *engine)
 {
     fy_core_t *core = &engine->core;
-    fy_porch_t *porch = engine->porch;
-    if (!porch)
+    fy_listener_t *listener = engine->listener;
+    if (!listener)
         return;
-    if (!fy_porch_meetings(porch))
-        fy_porch_serve(porch);
+    if (!fy_listener_agreements(listener))
+        fy_listener_serve(listener);
     /* Host work may be mapping a guest's memory. */
     if (core->work.host_running || !fy_list_empty(&core->work.host))
         return;

@@ -107,7 +107,7 @@ struct ferry_comm {
     fy_list_t ended; /* see ended.h */
     int ended_fd;    /* readable unless that is empty; -1 until it is asked for */
     fy_guard_t guard;
-    fy_agenda_t *agenda;                             /* NULL until its first job */
+    fy_job_queue_t *job_queue;                       /* NULL until its first job */
     struct fy_windows *windows;                      /* NULL until the first */
     void (*spoil_windows)(const ferry_comm_t *comm); /* if set, as the communicator fails */
     fy_list_t lenders;                               /* see stream/reuse.h */

@@ -9,7 +9,7 @@
 
 #include "comm/request/plan.h"
 
-typedef struct fy_agenda fy_agenda_t;
+typedef struct fy_job_queue fy_job_queue_t;
 typedef struct fy_fence fy_fence_t;
 
 /* It starts a zeroed block from malloc. */
@@ -28,7 +28,7 @@ typedef struct fy_job {
     bool fenced;       /* the fence is behind the job */
     uint64_t ticket;
     int64_t due;
-    fy_list_t in_agenda, in_process;
+    fy_list_t in_queue, in_process;
 } fy_job_t;
 
 /* Set while this thread runs a job, whose errors it hands to no caller. */

@@ -271,7 +271,7 @@ static void open_span(fy_import_t *span)
 {
     fy_ticket_t ticket = {span->link->number, span->entry.minor};
     fy_device_t *device;
-    int connection = fy_door_admit(&span->cache->door, ticket);
+    int connection = fy_ipc_socket_admit(&span->cache->ipc_socket, ticket);
     if (connection < 0)
         return;
     ferry_status_t status = choose_device(span, &device);
@@ -389,7 +389,7 @@ void fy_ipc_cache_destroy(void *state)
     for (int peer = 0; peer < cache->requests->transport->places; peer++)
         fy_ipc_cache_close_link(cache, &cache->requests->transport->links[peer]);
     fy_exports_free(&cache->exports);
-    fy_door_close(&cache->door);
+    fy_ipc_socket_close(&cache->ipc_socket);
     fy_table_free(&cache->imports);
     free(cache);
 }

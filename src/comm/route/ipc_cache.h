@@ -5,7 +5,7 @@
 #ifndef FERRY_COMM_ROUTE_IPC_CACHE_H
 #define FERRY_COMM_ROUTE_IPC_CACHE_H
 
-#include "base/door.h"
+#include "base/ipc_socket.h"
 #include "comm/route/ipc_doorbell.h"
 #include "device/mapping.h"
 
@@ -14,7 +14,7 @@ typedef struct fy_import fy_import_t;
 typedef struct {
     fy_list_t imports; /* all zero until it has been met */
     fy_doorbell_pages_t doorbells;
-    uint64_t door;
+    uint64_t ipc_socket;
     fy_view_t sample;          /* see ipc_pair.h */
     const fy_device_t *proven; /* the last to have mapped memory of... */
     fy_uuid_t proven_uuid;     /* ...this other GPU; both under `open_lock` */
@@ -39,7 +39,7 @@ typedef struct {
     fy_requests_t *requests;
     fy_table_t imports;
     fy_exports_t exports;
-    fy_door_t door;
+    fy_ipc_socket_t ipc_socket;
     int warned_peers, notices_owed;
     uint64_t sample_kind;
     pthread_mutex_t open_lock; /* held while a handle is opened; never taken under the engine's */

@@ -250,8 +250,8 @@ static void offer_may_unlock(fy_ipc_cache_t *cache, export_t *span)
     span->holds++;
     cache->exports.offers++;
     fy_core_leave(core);
-    ferry_status_t status = fy_span_send(span->memory.device, span->pieces, span->count, peer->door,
-                                         ticket, &span->connection);
+    ferry_status_t status = fy_span_send(span->memory.device, span->pieces, span->count,
+                                         peer->ipc_socket, ticket, &span->connection);
     fy_lock(core);
     span->holds--;
     if (status != FERRY_OK) {
@@ -269,7 +269,7 @@ ferry_status_t fy_span_export_unlocked(fy_ipc_cache_t *cache, fy_link_t *link,
 {
     fy_piece_t pieces[FY_SPAN_PIECES];
     fy_device_t *device = plan->buffer.memory.device;
-    unsigned count = cache->peers[link->rank].door
+    unsigned count = cache->peers[link->rank].ipc_socket
                          ? fy_span_find(device, plan->buffer.data, plan->buffer.bytes, pieces)
                          : 0;
     if (!count)

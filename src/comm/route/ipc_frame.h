@@ -28,7 +28,7 @@ typedef enum {
 enum {
     FY_FLAG_UNMAPPED = FY_FLAG_ROUTE,  /* REQUEST: the sender cannot map it, so ask for fragments */
     FY_FLAG_MAP = FY_FLAG_ROUTE,       /* EXPORT: map it now */
-    FY_FLAG_SPAN = FY_FLAG_ROUTE << 1, /* EXPORT: its keys wait at the door */
+    FY_FLAG_SPAN = FY_FLAG_ROUTE << 1, /* EXPORT: its keys wait at the IPC socket */
     FY_FLAG_DOORBELL = FY_FLAG_ROUTE,  /* PULL, READY: context, offset and bytes name a doorbell */
     FY_FLAG_SLEEPER = FY_FLAG_ROUTE << 1, /* a thread sleeps on that */
     FY_FLAG_ACKNOWLEDGES = FY_FLAG_ROUTE

@@ -49,8 +49,8 @@ void fy_ipc_introduce_unlocked(void *state, fy_device_t *gpu, fy_rank_info_t *mi
     if (gpu)
         take_sample_unlocked(gpu, &mine->sample);
     if (mine->gpu_count || fy_device_cpu()->ops->pieces)
-        fy_door_open(&cache->door);
-    mine->door = cache->door.name;
+        fy_ipc_socket_open(&cache->ipc_socket);
+    mine->ipc_socket = cache->ipc_socket.name;
 }
 
 /* A read that crosses between the sockets is slower than two copies through the host. */
@@ -106,7 +106,7 @@ void fy_ipc_meet_may_unlock(void *state, fy_link_t *link, const fy_pair_t *pair)
     const fy_sample_t *mine = &pair->mine->sample;
     const fy_sample_t *theirs = &pair->theirs->sample;
     fy_list_init(&peer->imports);
-    peer->door = pair->theirs->door;
+    peer->ipc_socket = pair->theirs->ipc_socket;
     if (!mine->device || !theirs->device || obstacle_on_host(pair) ||
         (pair->locality.same_process ? mine->device == theirs->device
                                      : fy_uuids_are_equal(&mine->uuid, &theirs->uuid)))

@@ -9,8 +9,8 @@
 
 void fy_wait_begin_hold(fy_wait_t *wait, ferry_comm_t *comm);
 
-/* Call it before doing anything about a failure. A gate of a graph has no operations, and no need
- * to be held. */
+/* Call it before doing anything about a failure. A throttle of a graph has no operations, and no
+ * need to be held. */
 static inline bool fy_wait_is_held(fy_wait_t *wait)
 {
     ferry_comm_t *comm = wait->count && !wait->private ? wait->entries->op->comm : NULL;

@@ -78,7 +78,7 @@ struct fy_wait {
         uint32_t go;    /* as it was */
     } hold;             /* see hold.h */
     bool private, arrived, released;
-    bool held;           /* a gate of a graph that has yet to be opened */
+    bool held;           /* a throttle of a graph that has yet to be opened */
     bool primed;         /* its copies are in the mailbox, and the peers may release it */
     fy_replay_t *replay; /* set in an instance */
     unsigned copiers;    /* the entries with a descriptor in the mailbox, which come first */

@@ -51,7 +51,7 @@ ferry_status_t fy_guest_add(fy_transport_t *transport, uint64_t identity, bool n
     made->number = (uint32_t)(round * FY_GUESTS) + (uint32_t)place;
     made->identity = identity;
     made->host = "";
-    made->pong_holds = 1; /* the guest may have this rank's card first, and ping */
+    made->pong_holds = 1; /* the guest may have this rank's info first, and ping */
     made->share = core->settings.unexpected_limit / (size_t)FY_MAX(core->size, LEAST_SHARES);
     made->guest.own = block;
     made->guest.own_name = name;
@@ -79,7 +79,7 @@ void fy_guest_open(fy_link_t *link, uint32_t alias, fy_control_name_t pair_block
 void fy_guest_remove(fy_link_t *link)
 {
     free(link->why);
-    free(link->guest.card);
+    free(link->guest.rank_info);
     fy_link_init(link, link->transport, link->rank);
     link->opened = link->closed = true;
 }

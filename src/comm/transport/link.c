@@ -156,7 +156,7 @@ void fy_link_open(fy_link_t *link)
     link->opened = true;
     fy_list_append(&transport->opened, &link->opened_node);
     if (!link->address) {
-        fy_link_fail(link, FERRY_ERR_PEER, "it has spoken before its card came");
+        fy_link_fail(link, FERRY_ERR_PEER, "it has spoken before its rank info came");
         return;
     }
 

@@ -77,7 +77,7 @@ typedef struct {
         fy_control_name_t own_name, their_name;
         fy_ring_end_t reader;
         fy_list_t reader_node;
-        char *card;
+        char *rank_info;
     } guest;
 } fy_link_t;
 

@@ -38,7 +38,7 @@ typedef struct {
     uint64_t identity; /* the engine's, as in its address */
     uint64_t credit;   /* for each sender's eager payload */
     fy_control_name_t control;
-    uint64_t door; /* for the IPC route's descriptors; zero if it has none */
+    uint64_t ipc_socket; /* for the IPC route's descriptors; zero if it has none */
     fy_sample_t sample;
     fy_ucx_terms_t terms; /* of the worker, once that exists */
     int32_t pid, job_size;

@@ -172,7 +172,7 @@ void fy_transport_free(fy_transport_t *transport)
         free(FY_OWNER(node, fy_inflight_t, node));
     for (int peer = 0; peer < transport->places; peer++) {
         free(transport->links[peer].why);
-        free(transport->links[peer].guest.card);
+        free(transport->links[peer].guest.rank_info);
     }
     free(transport->links);
     fy_control_close(transport->control);

@@ -4,7 +4,7 @@
 #define FERRY_COMM_WINDOW_COUNTER_H
 
 #include "comm/window/grant.h"
-#include "comm/window/intent.h"
+#include "comm/window/rma_op.h"
 
 ferry_status_t fy_counter_wait_unlocked(fy_access_t *access);
 

@@ -42,7 +42,7 @@ static ferry_status_t locate_unlocked(ferry_window_t *window)
     window->stream = ctx->stream;
     window->is_exported =
         buffer.memory.exportable && device->ops->export(&buffer.memory, &window->handle);
-    return fy_board_get_unlocked(device, ctx->stream, &window->board);
+    return fy_pad_pool_get_unlocked(device, ctx->stream, &window->pool);
 }
 
 void fy_grants_visit(fy_windows_t *windows, void (*visit)(fy_grant_t *grant))
@@ -55,7 +55,7 @@ void fy_grants_visit(fy_windows_t *windows, void (*visit)(fy_grant_t *grant))
 
 static void spoil(fy_grant_t *grant)
 {
-    ferry_impl_store(&grant->cell->on_host->spoiled, 1);
+    ferry_impl_store(&grant->pad->on_host->owner_failed, 1);
 }
 
 static void spoil_windows(const ferry_comm_t *comm)
@@ -98,7 +98,7 @@ void fy_window_free(ferry_window_t *window)
 /* ---- Grants ---- */
 
 /* Ranges that follow each other become one span, and empty ones none. */
-static ferry_status_t add_spans(fy_offer_t *offer, const ferry_window_t *window,
+static ferry_status_t add_spans(fy_packed_rkey_t *packed, const ferry_window_t *window,
                                 const ferry_range_t *ranges, size_t count)
 {
     const char *end = NULL;
@@ -108,65 +108,65 @@ static ferry_status_t add_spans(fy_offer_t *offer, const ferry_window_t *window,
             return fy_fail(FERRY_ERR_INVALID,
                            "ranges[%zu], %zu bytes at %zu, reaches beyond the window's %zu", i,
                            range->bytes, range->offset, window->bytes);
-        if (range->bytes > PTRDIFF_MAX - offer->bytes)
+        if (range->bytes > PTRDIFF_MAX - packed->bytes)
             return fy_fail(FERRY_ERR_INVALID, "the length of the ranges overflows");
         if (!range->bytes)
             continue;
         char *start = window->base + range->offset;
         if (start != end)
-            offer->spans[offer->count++].address = start;
-        offer->spans[offer->count - 1].end = offer->bytes += range->bytes;
+            packed->spans[packed->count++].address = start;
+        packed->spans[packed->count - 1].end = packed->bytes += range->bytes;
         end = start + range->bytes;
     }
     return FERRY_OK;
 }
 
-static void offer_mapping(const fy_grant_t *grant, fy_link_t *link)
+static void pack_mapping(const fy_grant_t *grant, fy_link_t *link)
 {
     const ferry_window_t *window = grant->window;
-    const fy_board_t *board = window->board;
+    const fy_pad_pool_t *pool = window->pool;
     const fy_requests_t *requests = window->comm->requests;
-    fy_offer_t *offer = grant->offer;
+    fy_packed_rkey_t *packed = grant->packed;
     if (!window->memory.device || window->memory.managed ||
-        link->routes[board->device->kind] != FERRY_ROUTE_IPC ||
+        link->routes[pool->device->kind] != FERRY_ROUTE_IPC ||
         requests->core->settings.ipc != FY_IPC_ON)
         return;
     if (!link->locality.same_process) {
         fy_ipc_cache_t *cache = fy_ipc_cache(requests);
-        if (!window->is_exported || !board->is_shared)
+        if (!window->is_exported || !pool->is_shared)
             return;
-        offer->window.allocation = fy_ipc_export(cache, link, &window->memory, &window->handle, 0);
-        offer->gate.allocation = fy_ipc_export(cache, link, &board->memory, &board->handle, 0);
+        packed->window.allocation = fy_ipc_export(cache, link, &window->memory, &window->handle, 0);
+        packed->refcount.allocation = fy_ipc_export(cache, link, &pool->memory, &pool->handle, 0);
     }
-    offer->device = (uintptr_t)board->device;
-    offer->window.address = (uintptr_t)window->base;
-    offer->window_bytes = window->bytes;
-    offer->gate.address = (uintptr_t)grant->cell->on_device;
-    offer->generation = grant->cell->generation;
-    offer->raised = (uintptr_t)&grant->cell->on_host->raised;
-    offer->segment = board->segment;
-    offer->cell = (uint32_t)(grant->cell - board->cells);
+    packed->device = (uintptr_t)pool->device;
+    packed->window.address = (uintptr_t)window->base;
+    packed->window_bytes = window->bytes;
+    packed->refcount.address = (uintptr_t)grant->pad->on_device;
+    packed->generation = grant->pad->generation;
+    packed->raised = (uintptr_t)&grant->pad->on_host->raised;
+    packed->segment = pool->segment;
+    packed->pad = (uint32_t)(grant->pad - pool->pads);
 }
 
 static ferry_status_t publish(fy_grant_t *grant, ferry_key_t *key)
 {
     ferry_comm_t *comm = fy_grant_comm(grant);
     const fy_member_t *member = &comm->members[grant->peer];
-    fy_offer_t *offer = grant->offer;
+    fy_packed_rkey_t *packed = grant->packed;
     ferry_status_t status = fy_comm_check(comm);
     if (status == FERRY_OK && member->status != FERRY_OK)
         return fy_fail(member->status, "the grant to rank %d failed: %s", grant->peer, member->why);
     if (status == FERRY_OK)
-        status = fy_cell_take(grant->window->board, &grant->cell);
+        status = fy_pad_take(grant->window->pool, &grant->pad);
     if (status != FERRY_OK)
         return status;
-    offer->key = next_key();
-    offer_mapping(grant, member->link);
+    packed->key = next_key();
+    pack_mapping(grant, member->link);
     fy_list_append(&grant->window->grants, &grant->node);
-    fy_table_add(&comm->windows->grants_by_key, &grant->entry, offer->key, (uint64_t)grant->peer);
-    fy_record_send(comm, grant->peer, FY_RECORD_OFFER, offer,
-                   sizeof *offer + offer->count * sizeof *offer->spans);
-    *key = (ferry_key_t){offer->key, comm->rank, grant->peer};
+    fy_table_add(&comm->windows->grants_by_key, &grant->entry, packed->key, (uint64_t)grant->peer);
+    fy_record_send(comm, grant->peer, FY_RECORD_RKEY, packed,
+                   sizeof *packed + packed->count * sizeof *packed->spans);
+    *key = (ferry_key_t){packed->key, comm->rank, grant->peer};
     return FERRY_OK;
 }
 
@@ -175,12 +175,12 @@ ferry_status_t fy_grant_create_unlocked(ferry_window_t *window, int peer,
                                         ferry_key_t *key)
 {
     fy_grant_t *grant = malloc(sizeof *grant);
-    fy_offer_t *offer = calloc(1, sizeof *offer + count * sizeof *offer->spans);
+    fy_packed_rkey_t *packed = calloc(1, sizeof *packed + count * sizeof *packed->spans);
     ferry_status_t status =
-        grant && offer ? add_spans(offer, window, ranges, count) : fy_fail_memory("a grant");
+        grant && packed ? add_spans(packed, window, ranges, count) : fy_fail_memory("a grant");
     if (status == FERRY_OK) {
-        *grant = (fy_grant_t){.window = window, .peer = peer, .offer = offer, .live = true};
-        offer->rights = rights;
+        *grant = (fy_grant_t){.window = window, .peer = peer, .packed = packed, .live = true};
+        packed->rights = rights;
         fy_list_init(&grant->serving);
         fy_list_init(&grant->waits);
         fy_list_init(&grant->revocation.ops);
@@ -189,7 +189,7 @@ ferry_status_t fy_grant_create_unlocked(ferry_window_t *window, int peer,
         fy_core_leave(window->comm->core);
     }
     if (status != FERRY_OK) {
-        free(offer);
+        free(packed);
         free(grant);
     }
     return status;
@@ -213,23 +213,23 @@ void fy_grant_schedule(fy_grant_t *grant)
 void fy_grant_close(fy_grant_t *grant)
 {
     grant->live = false;
-    fy_cell_expire(grant->cell);
+    fy_pad_expire(grant->pad);
     fy_parks -= grant->holds_park;
     grant->holds_park = false;
     fy_grant_schedule(grant);
 }
 
-/* A cell whose gate may yet be passed, or that counts somebody inside, is never used again. */
+/* A pad whose refcount may yet be taken, or that counts somebody inside, is never used again. */
 void fy_grant_free(fy_grant_t *grant)
 {
     fy_windows_t *windows = fy_grant_comm(grant)->windows;
-    bool is_shut = grant->revocation.gate == FY_GATE_SHUT;
-    grant->cell->generation += is_shut;
-    if (is_shut || !fy_grant_is_mapped(grant))
-        fy_cell_give(grant->cell);
+    bool is_closed = grant->revocation.refcount == FY_REFCOUNT_CLOSED;
+    grant->pad->generation += is_closed;
+    if (is_closed || !fy_grant_is_mapped(grant))
+        fy_pad_give(grant->pad);
     fy_table_remove(&windows->grants_by_key, &grant->entry);
     fy_list_remove(&grant->node);
     fy_list_remove(&grant->due_node);
-    free(grant->offer);
+    free(grant->packed);
     free(grant);
 }

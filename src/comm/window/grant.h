@@ -12,36 +12,36 @@ struct ferry_window {
     fy_memory_t memory;
     fy_handle_t handle;
     bool is_exported;
-    fy_board_t *board; /* of its device; the CPU's for host memory */
-    void *stream;      /* the engine's own there */
+    fy_pad_pool_t *pool; /* of its device; the CPU's for host memory */
+    void *stream;        /* the engine's own there */
     fy_list_t grants;
 };
 
 typedef enum {
-    FY_GATE_OPEN,
-    FY_GATE_LAUNCHING, /* the task that shuts it */
-    FY_GATE_SHUTTING,
-    FY_GATE_SHUT,
-    FY_GATE_STUCK /* a dead peer is counted inside for good */
-} fy_gate_t;
+    FY_REFCOUNT_OPEN,
+    FY_REFCOUNT_LAUNCHING, /* the task that closes it */
+    FY_REFCOUNT_CLOSING,
+    FY_REFCOUNT_CLOSED,
+    FY_REFCOUNT_STUCK /* a dead peer is counted inside for good */
+} fy_refcount_state_t;
 
 typedef struct {
     fy_entry_t entry;
     fy_list_t node, due_node;
     ferry_window_t *window;
     int peer;
-    fy_cell_t *cell;
-    fy_offer_t *offer;
-    bool live;              /* it takes demands and waits */
+    fy_pad_t *pad;
+    fy_packed_rkey_t *packed;
+    bool live;              /* it takes RMA requests and waits */
     bool holds_park;        /* see counter.h */
     ferry_status_t failure; /* of a put that may have left a part of its data */
-    fy_list_t serving;      /* demands, in the order of their arrival */
+    fy_list_t serving;      /* RMA requests, in the order of their arrival */
     fy_list_t waits;        /* operations that are ready */
     int64_t lost_at;        /* when a wait first found the peer lost */
     uint64_t ping;          /* if set, the peer may yet write until it has answered this */
     struct {
         bool begun;
-        fy_gate_t gate;
+        fy_refcount_state_t refcount;
         fy_work_t launch;
         ferry_status_t failure;
         unsigned tries;
@@ -71,13 +71,13 @@ static inline ferry_comm_t *fy_grant_comm(const fy_grant_t *grant)
 
 static inline bool fy_grant_is_mapped(const fy_grant_t *grant)
 {
-    return grant->offer->device;
+    return grant->packed->device;
 }
 
 /* Has the next poll look at it. It is safe inside any callback. */
 void fy_grant_schedule(fy_grant_t *grant);
 
-/* It takes no more demands, and its waits fail. */
+/* It takes no more RMA requests, and its waits fail. */
 void fy_grant_close(fy_grant_t *grant);
 
 /* For one that serves nothing and has no operations. */

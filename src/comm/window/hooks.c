@@ -3,15 +3,15 @@
 #include "comm/engine/progress.h"
 #include "comm/transport/channel.h"
 #include "comm/window/counter.h"
-#include "comm/window/demand.h"
-#include "comm/window/permit.h"
 #include "comm/window/queue.h"
 #include "comm/window/revoke.h"
+#include "comm/window/rkey.h"
+#include "comm/window/rma_request.h"
 #include "comm/window/serve.h"
 
 #include <stdlib.h>
 
-/* Past the deadline, for the gates of a window whose operations have just been failed. */
+/* Past the deadline, for the refcounts of a window whose operations have just been failed. */
 #define LAST_TRY (2 * FY_SECOND)
 
 enum {
@@ -27,18 +27,18 @@ static bool has_items(size_t bytes, size_t head, const uint64_t *count, size_t i
 
 static bool is_well_formed(fy_record_kind_t kind, const void *record, size_t bytes)
 {
-    const fy_offer_t *offer = record;
-    const fy_demand_t *demand = record;
+    const fy_packed_rkey_t *packed = record;
+    const fy_rma_request_t *rma = record;
     const fy_answer_t *answer = record;
     switch (kind) {
-    case FY_RECORD_OFFER:
-        return has_items(bytes, sizeof *offer, &offer->count, sizeof *offer->spans) &&
-               offer->bytes == (offer->count ? offer->spans[offer->count - 1].end : 0);
+    case FY_RECORD_RKEY:
+        return has_items(bytes, sizeof *packed, &packed->count, sizeof *packed->spans) &&
+               packed->bytes == (packed->count ? packed->spans[packed->count - 1].end : 0);
     case FY_RECORD_FORGET:
-        return bytes == sizeof offer->key;
-    case FY_RECORD_DEMAND:
-        return has_items(bytes, sizeof *demand, &demand->count, sizeof *demand->ranges) &&
-               demand->tag <= FY_TAG_ACCESSES;
+        return bytes == sizeof packed->key;
+    case FY_RECORD_REQUEST:
+        return has_items(bytes, sizeof *rma, &rma->count, sizeof *rma->ranges) &&
+               rma->tag <= FY_TAG_ACCESSES;
     case FY_RECORD_ANSWER:
         return bytes == sizeof *answer && !answer->why[sizeof answer->why - 1] &&
                answer->tag <= FY_TAG_ACCESSES;
@@ -60,16 +60,16 @@ static void take_frame(ferry_comm_t *comm, fy_link_t *link, const fy_frame_t *fr
         return;
     if (!is_well_formed(frame->subtype, record, frame->bytes)) {
         fy_warn_malformed();
-    } else if (frame->subtype == FY_RECORD_OFFER) {
-        fy_permit_take_offer(comm, peer, record);
+    } else if (frame->subtype == FY_RECORD_RKEY) {
+        fy_rkey_unpack(comm, peer, record);
         return;
-    } else if (frame->subtype == FY_RECORD_DEMAND) {
-        fy_serve_take_demand(comm, peer, record);
+    } else if (frame->subtype == FY_RECORD_REQUEST) {
+        fy_serve_take_request(comm, peer, record);
         return;
     } else if (frame->subtype == FY_RECORD_ANSWER) {
-        fy_demand_take_answer(comm, peer, record);
+        fy_rma_request_take_answer(comm, peer, record);
     } else {
-        fy_permit_forget(comm, peer, *(const uint64_t *)record);
+        fy_rkey_forget(comm, peer, *(const uint64_t *)record);
     }
     free(record);
 }
@@ -104,8 +104,8 @@ static bool poll_one(fy_windows_t *windows)
             break;
     }
     if (windows->queues) {
-        FY_EACH (node, &windows->ports)
-            events |= fy_queue_poll(FY_OWNER(node, fy_port_t, node));
+        FY_EACH (node, &windows->eps)
+            events |= fy_queue_poll(FY_OWNER(node, fy_device_ep_t, node));
     }
     fy_windows_update_polling(windows);
     return events;
@@ -128,8 +128,8 @@ static void schedule_if_awaited(fy_grant_t *grant)
 static void review(ferry_comm_t *comm)
 {
     fy_windows_t *windows = comm->windows;
-    FY_EACH (node, &windows->ports)
-        fy_port_review(FY_OWNER(node, fy_port_t, node));
+    FY_EACH (node, &windows->eps)
+        fy_device_ep_review(FY_OWNER(node, fy_device_ep_t, node));
     if (windows->lost != comm->lost)
         fy_grants_visit(windows, schedule_if_awaited);
     windows->lost = comm->lost;
@@ -137,8 +137,8 @@ static void review(ferry_comm_t *comm)
 
 static void catch_up_may_unlock(ferry_comm_t *comm)
 {
-    FY_EACH (node, &comm->windows->ports)
-        fy_queue_catch_up_may_unlock(FY_OWNER(node, fy_port_t, node));
+    FY_EACH (node, &comm->windows->eps)
+        fy_queue_catch_up_may_unlock(FY_OWNER(node, fy_device_ep_t, node));
 }
 
 /* ---- The end ---- */
@@ -155,7 +155,7 @@ static void give_up(fy_grant_t *grant)
 {
     fy_serve_withdraw(grant);
     fy_list_remove(&grant->revocation.launch.node);
-    grant->revocation.gate = FY_GATE_STUCK;
+    grant->revocation.refcount = FY_REFCOUNT_STUCK;
     grant->revocation.begun = false;
 }
 
@@ -170,8 +170,8 @@ static ferry_status_t close_may_unlock(ferry_comm_t *comm, int64_t deadline)
         status = revoked == FERRY_OK ? status : revoked;
     }
     fy_grants_visit(windows, give_up);
-    FY_EACH (node, &windows->ports)
-        fy_list_remove(&FY_OWNER(node, fy_port_t, node)->queue.work.node);
+    FY_EACH (node, &windows->eps)
+        fy_list_remove(&FY_OWNER(node, fy_device_ep_t, node)->queue.work.node);
     windows->queues = 0;
     return status;
 }
@@ -188,17 +188,17 @@ static void free_all(ferry_comm_t *comm)
     fy_grants_visit(windows, drop_grant);
     FY_EACH (node, &windows->own)
         fy_window_free(FY_OWNER(node, ferry_window_t, node));
-    FY_EACH (node, &windows->permits) {
-        const fy_permit_t *permit = FY_OWNER(node, fy_permit_t, node);
-        fy_permit_forget(comm, permit->owner, permit->offer->key);
+    FY_EACH (node, &windows->rkeys) {
+        const fy_rkey_t *rkey = FY_OWNER(node, fy_rkey_t, node);
+        fy_rkey_forget(comm, rkey->owner, rkey->packed->key);
     }
-    FY_EACH (node, &windows->ports)
-        fy_port_free(FY_OWNER(node, fy_port_t, node));
+    FY_EACH (node, &windows->eps)
+        fy_device_ep_free(FY_OWNER(node, fy_device_ep_t, node));
     for (int peer = 0; peer < comm->size; peer++)
         free(windows->peers[peer].record);
     fy_windows_update_polling(windows);
     fy_table_free(&windows->grants_by_key);
-    fy_table_free(&windows->permits_by_key);
+    fy_table_free(&windows->rkeys_by_key);
     pthread_mutex_destroy(&windows->setup_lock);
     free(windows);
     comm->windows = NULL;

@@ -3,7 +3,7 @@
 #include "comm/engine/progress.h"
 #include "comm/request/op_state.h"
 #include "comm/request/timer.h"
-#include "comm/window/intent.h"
+#include "comm/window/rma_op.h"
 #include "device/flag.h"
 
 /* For a copy that a device had begun when its process died, or gave the copy up. */
@@ -20,9 +20,10 @@ static const char *obstacle_of(const fy_grant_t *grant)
         return "the device has failed";
     if (!fy_list_empty(&grant->serving))
         return "an access of that rank is still being served; the rank may be stopped";
-    if (grant->ping || (grant->revocation.tries && grant->revocation.gate != FY_GATE_SHUT))
+    if (grant->ping ||
+        (grant->revocation.tries && grant->revocation.refcount != FY_REFCOUNT_CLOSED))
         return "that rank is in the middle of an access, and may be stopped";
-    return "this rank's device has yet to shut the gate, which a stream wait can hold up";
+    return "this rank's device has yet to invalidate the key, which a stream wait can hold up";
 }
 
 static void advance(fy_op_t *op)
@@ -32,30 +33,30 @@ static void advance(fy_op_t *op)
 
 static const char *describe(const fy_op_t *op)
 {
-    const fy_intent_t *intent = fy_intent_of(op);
-    return obstacle_of(fy_grant_find(op->comm, intent->key, intent->peer));
+    const fy_rma_desc_t *desc = fy_rma_desc_of(op);
+    return obstacle_of(fy_grant_find(op->comm, desc->key, desc->peer));
 }
 
 /* It has no link, so its deadline leaves the pair alone. */
 static const fy_route_t table = {
     .advance = advance,
-    .abort = fy_intent_abort,
+    .abort = fy_rma_op_abort,
     .describe = describe,
-    .name = fy_intent_name,
+    .name = fy_rma_op_name,
 };
 
-/* ---- The gate ---- */
+/* ---- The refcount ---- */
 
 static void launch_may_unlock(fy_work_t *work)
 {
     fy_grant_t *grant = FY_OWNER(work, fy_grant_t, revocation.launch);
     ferry_comm_t *comm = fy_grant_comm(grant);
-    const fy_cell_t *cell = grant->cell;
-    fy_device_t *device = cell->board->device;
+    const fy_pad_t *pad = grant->pad;
+    fy_device_t *device = pad->pool->device;
     fy_window_task_t task = {
-        .view = {.gate = &cell->on_device->gate, .generation = cell->generation},
-        .kind = FY_TASK_SHUT,
-        .flag = &cell->on_host->flag,
+        .view = {.refcount = &pad->on_device->refcount, .generation = pad->generation},
+        .kind = FY_TASK_CLOSE,
+        .flag = &pad->on_host->flag,
     };
     bool exiting = comm->core->exiting;
     fy_flag_write(task.flag, 0);
@@ -65,7 +66,7 @@ static void launch_may_unlock(fy_work_t *work)
         exiting ? FERRY_ERR_ABORTED : device->ops->run_window(device, grant->window->stream, &task);
     fy_lock(comm->core);
     comm->callers--;
-    grant->revocation.gate = FY_GATE_SHUTTING;
+    grant->revocation.refcount = FY_REFCOUNT_CLOSING;
     grant->revocation.failure = status;
     fy_grant_schedule(grant);
 }
@@ -92,19 +93,19 @@ static bool has_gone_quiet(fy_grant_t *grant, bool cannot_begin)
     return *quiet_at && fy_uptime_after(comm->core, 0) >= *quiet_at;
 }
 
-static void advance_gate(fy_grant_t *grant, const fy_link_t *link)
+static void advance_refcount(fy_grant_t *grant, const fy_link_t *link)
 {
-    fy_gate_t *gate = &grant->revocation.gate;
-    uint32_t flag = *gate == FY_GATE_SHUTTING ? fy_flag_read(&grant->cell->on_host->flag) : 0;
+    fy_refcount_state_t *refcount = &grant->revocation.refcount;
+    uint32_t flag = *refcount == FY_REFCOUNT_CLOSING ? fy_flag_read(&grant->pad->on_host->flag) : 0;
     if (flag == FERRY_IMPL_DONE + 1) {
-        *gate = FY_GATE_SHUT;
+        *refcount = FY_REFCOUNT_CLOSED;
     } else if (flag) {
         unsigned doublings = FY_MIN(grant->revocation.tries, MOST_DOUBLINGS);
         grant->revocation.tries++;
         grant->revocation.next_try = fy_now() + (FIRST_RETRY << doublings);
-        *gate = has_gone_quiet(grant, has_died(link)) ? FY_GATE_STUCK : FY_GATE_OPEN;
-    } else if (*gate == FY_GATE_OPEN && fy_now() >= grant->revocation.next_try) {
-        *gate = FY_GATE_LAUNCHING;
+        *refcount = has_gone_quiet(grant, has_died(link)) ? FY_REFCOUNT_STUCK : FY_REFCOUNT_OPEN;
+    } else if (*refcount == FY_REFCOUNT_OPEN && fy_now() >= grant->revocation.next_try) {
+        *refcount = FY_REFCOUNT_LAUNCHING;
         grant->revocation.launch.run_may_unlock = launch_may_unlock;
         fy_work_add(link->transport->core, FY_WORK_DEVICE, &grant->revocation.launch);
     }
@@ -115,7 +116,7 @@ static void advance_gate(fy_grant_t *grant, const fy_link_t *link)
 static void end_ops(fy_grant_t *grant, ferry_status_t status, const char *why)
 {
     FY_EACH (node, &grant->revocation.ops)
-        fy_intent_end(fy_intent_at(node), status, why);
+        fy_rma_op_end(fy_rma_op_at(node), status, why);
     fy_core_notify(fy_grant_comm(grant)->core);
 }
 
@@ -126,9 +127,9 @@ bool fy_revoke_advance(fy_grant_t *grant, bool *polls)
         end_ops(grant, grant->revocation.failure, obstacle_of(grant));
         return false;
     }
-    if (fy_grant_is_mapped(grant) && grant->revocation.gate < FY_GATE_SHUT) {
-        advance_gate(grant, link);
-        if (grant->revocation.gate < FY_GATE_SHUT) {
+    if (fy_grant_is_mapped(grant) && grant->revocation.refcount < FY_REFCOUNT_CLOSED) {
+        advance_refcount(grant, link);
+        if (grant->revocation.refcount < FY_REFCOUNT_CLOSED) {
             *polls = true;
             return false;
         }
@@ -141,8 +142,8 @@ bool fy_revoke_advance(fy_grant_t *grant, bool *polls)
 
 void fy_revoke_conclude(fy_grant_t *grant)
 {
-    fy_record_send(fy_grant_comm(grant), grant->peer, FY_RECORD_FORGET, &grant->offer->key,
-                   sizeof grant->offer->key);
+    fy_record_send(fy_grant_comm(grant), grant->peer, FY_RECORD_FORGET, &grant->packed->key,
+                   sizeof grant->packed->key);
     end_ops(grant, FERRY_OK, NULL);
     fy_grant_free(grant);
 }
@@ -155,17 +156,17 @@ static void begin(fy_grant_t *grant)
 
 ferry_status_t fy_revoke(ferry_comm_t *comm, ferry_key_t key, ferry_request_t *request)
 {
-    fy_intent_t intent = {.act = FY_ACT_REVOKE, .peer = key.peer, .key = key.id};
+    fy_rma_desc_t desc = {.opcode = FY_RMA_REVOKE, .peer = key.peer, .key = key.id};
     fy_grant_t *grant = fy_grant_find(comm, key.id, key.peer);
     fy_op_t *op;
     if (!grant)
         return fy_fail(FERRY_ERR_ACCESS, "key is stale: its grant has been revoked, or belongs to "
                                          "another communicator");
-    ferry_status_t status = fy_intent_create(comm, &intent, &table, comm->rank, &op);
+    ferry_status_t status = fy_rma_op_create(comm, &desc, &table, comm->rank, &op);
     if (status != FERRY_OK)
         return status;
     op->ready = true;
-    fy_list_append(&grant->revocation.ops, &fy_intent_state(op)->node);
+    fy_list_append(&grant->revocation.ops, &fy_rma_op_state(op)->node);
     begin(grant);
     return fy_access_conclude_may_unlock(&(fy_access_t){.form = FY_POST_ONLY, .request = request},
                                          op);

@@ -1,5 +1,6 @@
-/* Ends a grant. That has succeeded when the owner serves none of its demands any more, and its gate
- * is shut with nobody inside. Neither needs a word from the peer, unless that is in mid-access. */
+/* Ends a grant. That has succeeded when the owner serves none of its RMA requests any more, and its
+ * refcount is closed with nobody inside. Neither needs a word from the peer, unless that is in
+ * mid-access. */
 #ifndef FERRY_COMM_WINDOW_REVOKE_H
 #define FERRY_COMM_WINDOW_REVOKE_H
 

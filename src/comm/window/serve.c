@@ -13,7 +13,7 @@
 typedef struct {
     fy_list_t node;
     fy_grant_t *grant;
-    fy_demand_t *demand;
+    fy_rma_request_t *rma;
     fy_work_t work;
     bool posting;
     fy_op_t *op; /* with a handle; NULL without data, or if the post has failed */
@@ -21,10 +21,10 @@ typedef struct {
     ferry_status_t status;
 } service_t;
 
-/* The message of a put has come before its demand, and nobody will receive it now. */
-static void discard_message(ferry_comm_t *comm, int peer, const fy_demand_t *demand)
+/* The message of a put has come before its RMA request, and nobody will receive it now. */
+static void discard_message(ferry_comm_t *comm, int peer, const fy_rma_request_t *rma)
 {
-    fy_message_t *message = demand->puts ? fy_unexpected_find(comm, peer, demand->tag) : NULL;
+    fy_message_t *message = rma->puts ? fy_unexpected_find(comm, peer, rma->tag) : NULL;
     if (!message)
         return;
     if (!message->arrived)
@@ -32,10 +32,10 @@ static void discard_message(ferry_comm_t *comm, int peer, const fy_demand_t *dem
     fy_unexpected_drop(comm, message);
 }
 
-static void answer(ferry_comm_t *comm, int peer, const fy_demand_t *demand, ferry_status_t status,
+static void answer(ferry_comm_t *comm, int peer, const fy_rma_request_t *rma, ferry_status_t status,
                    ferry_route_t route)
 {
-    fy_answer_t record = {.op = demand->op, .tag = demand->tag, .status = status, .route = route};
+    fy_answer_t record = {.op = rma->op, .tag = rma->tag, .status = status, .route = route};
     if (status == FERRY_ERR_ACCESS) {
         snprintf(record.why, sizeof record.why, "its key is stale or has been revoked");
     } else if (status != FERRY_OK) {
@@ -44,24 +44,23 @@ static void answer(ferry_comm_t *comm, int peer, const fy_demand_t *demand, ferr
                  ferry_status_string(status));
     }
     if (status != FERRY_OK)
-        discard_message(comm, peer, demand);
-    if (status != FERRY_OK || demand->puts)
+        discard_message(comm, peer, rma);
+    if (status != FERRY_OK || rma->puts)
         fy_record_send(comm, peer, FY_RECORD_ANSWER, &record, sizeof record);
 }
 
 /* ---- Posting ---- */
 
 /* Returns how many there are. `segments` may be NULL. */
-static size_t list_segments(const fy_offer_t *offer, const fy_demand_t *demand,
+static size_t list_segments(const fy_packed_rkey_t *packed, const fy_rma_request_t *rma,
                             ferry_segment_t *segments)
 {
     size_t count = 0;
     size_t span = 0;
-    for (const ferry_range_t *range = demand->ranges; range < demand->ranges + demand->count;
-         range++) {
+    for (const ferry_range_t *range = rma->ranges; range < rma->ranges + rma->count; range++) {
         for (size_t done = 0; done < range->bytes; count++) {
             ferry_segment_t run =
-                fy_offer_run(offer, range->offset + done, range->bytes - done, &span);
+                fy_packed_rkey_run(packed, range->offset + done, range->bytes - done, &span);
             if (segments)
                 segments[count] = run;
             done += run.bytes;
@@ -73,20 +72,20 @@ static size_t list_segments(const fy_offer_t *offer, const fy_demand_t *demand,
 static ferry_status_t post_unlocked(const service_t *service, ferry_request_t *request)
 {
     const fy_grant_t *grant = service->grant;
-    const fy_demand_t *demand = service->demand;
-    for (size_t i = 0; i < demand->count; i++) {
-        if (!demand->ranges[i].bytes ||
-            !fy_offer_covers(grant->offer, demand->ranges[i].offset, demand->ranges[i].bytes))
+    const fy_rma_request_t *rma = service->rma;
+    for (size_t i = 0; i < rma->count; i++) {
+        if (!rma->ranges[i].bytes ||
+            !fy_packed_rkey_covers(grant->packed, rma->ranges[i].offset, rma->ranges[i].bytes))
             return FERRY_ERR_ACCESS;
     }
-    ferry_op_t shape = {.segment_count = list_segments(grant->offer, demand, NULL)};
+    ferry_op_t shape = {.segment_count = list_segments(grant->packed, rma, NULL)};
     ferry_segment_t *segments = malloc((shape.segment_count + 1) * sizeof *segments);
     if (!segments)
         return FERRY_ERR_NOMEM;
-    list_segments(grant->offer, demand, segments);
+    list_segments(grant->packed, rma, segments);
     shape.segments = segments;
     fy_plan_t plan;
-    fy_plan_init(&plan, !demand->puts, NULL, 0, grant->peer, demand->tag, true);
+    fy_plan_init(&plan, !rma->puts, NULL, 0, grant->peer, rma->tag, true);
     plan.terms = (fy_terms_t){0};
     ferry_status_t status = fy_shape_read(&shape, &plan.buffer);
     if (status == FERRY_OK)
@@ -128,36 +127,36 @@ static void post_may_unlock(fy_work_t *work)
 }
 
 static ferry_status_t admit(const ferry_comm_t *comm, const fy_grant_t *grant,
-                            const fy_demand_t *demand)
+                            const fy_rma_request_t *rma)
 {
     if (comm->status != FERRY_OK)
         return comm->status;
     if (grant && grant->failure != FERRY_OK)
         return grant->failure;
-    unsigned right = demand->puts ? FERRY_MAY_PUT : FERRY_MAY_GET;
-    return grant && grant->live && (!demand->count || (grant->offer->rights & right))
+    unsigned right = rma->puts ? FERRY_MAY_PUT : FERRY_MAY_GET;
+    return grant && grant->live && (!rma->count || (grant->packed->rights & right))
                ? FERRY_OK
                : FERRY_ERR_ACCESS;
 }
 
-void fy_serve_take_demand(ferry_comm_t *comm, int peer, fy_demand_t *demand)
+void fy_serve_take_request(ferry_comm_t *comm, int peer, fy_rma_request_t *rma)
 {
-    fy_grant_t *grant = fy_grant_find(comm, demand->key, peer);
-    ferry_status_t status = admit(comm, grant, demand);
+    fy_grant_t *grant = fy_grant_find(comm, rma->key, peer);
+    ferry_status_t status = admit(comm, grant, rma);
     service_t *service = status == FERRY_OK ? malloc(sizeof *service) : NULL;
     if (!service) {
         if (status == FERRY_OK)
             fy_link_fail(comm->members[peer].link, FERRY_ERR_NOMEM,
                          "out of host memory for an access");
         else
-            answer(comm, peer, demand, status, FERRY_ROUTE_AUTO);
-        free(demand);
+            answer(comm, peer, rma, status, FERRY_ROUTE_AUTO);
+        free(rma);
         return;
     }
     *service = (service_t){.grant = grant,
-                           .demand = demand,
+                           .rma = rma,
                            .work.run_may_unlock = post_may_unlock,
-                           .posting = demand->count != 0};
+                           .posting = rma->count != 0};
     fy_list_append(&grant->serving, &service->node);
     if (service->posting)
         fy_work_add(comm->core, grant->window->memory.device ? FY_WORK_DEVICE : FY_WORK_HOST,
@@ -172,7 +171,7 @@ static void drop(service_t *service)
 {
     fy_list_remove(&service->node);
     fy_list_remove(&service->waiter.node);
-    free(service->demand);
+    free(service->rma);
     free(service);
 }
 
@@ -192,19 +191,19 @@ static void note_failed_put(fy_grant_t *grant, ferry_status_t status)
 static void conclude(service_t *service)
 {
     fy_grant_t *grant = service->grant;
-    const fy_demand_t *demand = service->demand;
+    const fy_rma_request_t *rma = service->rma;
     ferry_message_t got = {.status = service->status};
     if (service->op) {
         fy_list_remove(&service->waiter.node);
         fy_op_retire(service->op, &got, false);
     }
-    if (got.status != FERRY_OK && demand->puts)
+    if (got.status != FERRY_OK && rma->puts)
         note_failed_put(grant, got.status);
-    if (got.status == FERRY_OK && demand->signal)
+    if (got.status == FERRY_OK && rma->signal)
         got.status = grant->failure;
-    answer(fy_grant_comm(grant), grant->peer, demand, got.status, got.route);
-    if (got.status == FERRY_OK && demand->signal)
-        ferry_impl_add(&grant->cell->on_host->note.value, demand->signal);
+    answer(fy_grant_comm(grant), grant->peer, rma, got.status, got.route);
+    if (got.status == FERRY_OK && rma->signal)
+        ferry_impl_add(&grant->pad->on_host->status.value, rma->signal);
     drop(service);
 }
 

@@ -12,11 +12,11 @@ ferry_status_t fy_windows_open(ferry_comm_t *comm)
     if (!made)
         return fy_fail_memory("windows");
     made->comm = comm;
-    fy_list_t *lists[] = {&made->own, &made->due, &made->ports, &made->permits};
+    fy_list_t *lists[] = {&made->own, &made->due, &made->eps, &made->rkeys};
     for (size_t i = 0; i < FY_COUNT(lists); i++)
         fy_list_init(lists[i]);
     fy_table_init(&made->grants_by_key);
-    fy_table_init(&made->permits_by_key);
+    fy_table_init(&made->rkeys_by_key);
     pthread_mutex_init(&made->setup_lock, NULL);
     comm->windows = made;
     return FERRY_OK;
@@ -77,25 +77,26 @@ void *fy_record_assemble(fy_windows_t *windows, fy_link_t *link, const fy_frame_
     return whole;
 }
 
-static uint64_t start_of(const fy_offer_t *offer, size_t span)
+static uint64_t start_of(const fy_packed_rkey_t *packed, size_t span)
 {
-    return span ? offer->spans[span - 1].end : 0;
+    return span ? packed->spans[span - 1].end : 0;
 }
 
-ferry_segment_t fy_offer_search(const fy_offer_t *offer, size_t offset, size_t most, size_t *span)
+ferry_segment_t fy_packed_rkey_search(const fy_packed_rkey_t *packed, size_t offset, size_t most,
+                                      size_t *span)
 {
-    *span += offset >= offer->spans[*span].end;
-    if (offset < start_of(offer, *span) || offset >= offer->spans[*span].end) {
+    *span += offset >= packed->spans[*span].end;
+    if (offset < start_of(packed, *span) || offset >= packed->spans[*span].end) {
         *span = 0;
-        for (size_t high = offer->count - 1; *span < high;) {
+        for (size_t high = packed->count - 1; *span < high;) {
             size_t middle = (*span + high) / 2;
-            if (offer->spans[middle].end <= offset)
+            if (packed->spans[middle].end <= offset)
                 *span = middle + 1;
             else
                 high = middle;
         }
     }
-    const fy_span_t *found = &offer->spans[*span];
-    return (ferry_segment_t){found->address + (offset - start_of(offer, *span)),
+    const fy_span_t *found = &packed->spans[*span];
+    return (ferry_segment_t){found->address + (offset - start_of(packed, *span)),
                              FY_MIN(found->end - offset, most)};
 }

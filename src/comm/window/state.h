@@ -5,7 +5,7 @@
 
 #include "comm/engine/engine.h"
 #include "comm/route/ipc_frame.h"
-#include "comm/window/board.h"
+#include "comm/window/signal_pad.h"
 #include "device/layout.h"
 
 typedef struct fy_windows {
@@ -13,14 +13,15 @@ typedef struct fy_windows {
     fy_list_t node; /* among those that the engine polls */
     fy_list_t own;  /* windows */
     fy_list_t due;  /* grants that the next poll looks at */
-    fy_list_t ports, permits;
-    fy_table_t grants_by_key, permits_by_key;
+    fy_list_t eps, rkeys;
+    fy_table_t grants_by_key, rkeys_by_key;
     size_t queues;
     bool closing;
     int lost;          /* members, at the last review */
     uint64_t verified; /* no receive up to this one in the order of posts can still go bad */
     _Atomic uint64_t tags;
-    pthread_mutex_t setup_lock; /* for ports and mappings; never taken under the engine's */
+    pthread_mutex_t
+        setup_lock; /* for device endpoints and mappings; never taken under the engine's */
     struct {
         char *record; /* that has begun to arrive */
         size_t record_bytes;
@@ -37,10 +38,10 @@ void fy_windows_update_polling(fy_windows_t *windows);
 /* ---- Records ---- */
 
 typedef enum {
-    FY_RECORD_OFFER,  /* a fy_offer_t */
-    FY_RECORD_FORGET, /* the key of a grant that has been revoked */
-    FY_RECORD_DEMAND, /* a fy_demand_t */
-    FY_RECORD_ANSWER  /* a fy_answer_t */
+    FY_RECORD_RKEY,    /* a fy_packed_rkey_t */
+    FY_RECORD_FORGET,  /* the key of a grant that has been revoked */
+    FY_RECORD_REQUEST, /* a fy_rma_request_t */
+    FY_RECORD_ANSWER   /* a fy_answer_t */
 } fy_record_kind_t;
 
 /* A grant, as its owner describes it to the peer. Addresses are the owner's. */
@@ -49,13 +50,13 @@ typedef struct {
     uint32_t rights, generation;
     uint64_t device;         /* zero unless the peer may map it */
     fy_ipc_address_t window; /* these two name no allocation within one process */
-    fy_ipc_address_t gate;
+    fy_ipc_address_t refcount;
     uint64_t window_bytes, raised;
-    int32_t segment; /* of the host's cells */
-    uint32_t cell;
+    int32_t segment; /* of the host's pads */
+    uint32_t pad;
     uint64_t count;
     fy_span_t spans[];
-} fy_offer_t;
+} fy_packed_rkey_t;
 
 /* An access that the owner is to serve. Its data is a message with that tag. */
 typedef struct {
@@ -64,7 +65,7 @@ typedef struct {
     uint32_t puts, signal;
     uint64_t count;
     ferry_range_t ranges[]; /* none is empty */
-} fy_demand_t;
+} fy_rma_request_t;
 
 /* To each put, and to a get that has failed. */
 typedef struct {
@@ -74,7 +75,7 @@ typedef struct {
     char why[104];
 } fy_answer_t;
 
-#define FY_RECORD_MAX (sizeof(fy_offer_t) + FERRY_BLOCKS_MAX * sizeof(fy_span_t))
+#define FY_RECORD_MAX (sizeof(fy_packed_rkey_t) + FERRY_BLOCKS_MAX * sizeof(fy_span_t))
 
 void fy_record_send(ferry_comm_t *comm, int peer, fy_record_kind_t kind, const void *record,
                     size_t bytes);
@@ -85,20 +86,22 @@ void *fy_record_assemble(fy_windows_t *windows, fy_link_t *link, const fy_frame_
 
 /* ---- A grant's bytes ---- */
 
-static inline bool fy_offer_covers(const fy_offer_t *offer, size_t offset, size_t bytes)
+static inline bool fy_packed_rkey_covers(const fy_packed_rkey_t *packed, size_t offset,
+                                         size_t bytes)
 {
-    return offset <= offer->bytes && bytes <= offer->bytes - offset;
+    return offset <= packed->bytes && bytes <= packed->bytes - offset;
 }
 
 /* The contiguous bytes from `offset`, up to `most`, all of which the grant covers. `span` is where
  * the search begins, and is left where it ends. It needs no lock. */
-ferry_segment_t fy_offer_search(const fy_offer_t *offer, size_t offset, size_t most, size_t *span);
+ferry_segment_t fy_packed_rkey_search(const fy_packed_rkey_t *packed, size_t offset, size_t most,
+                                      size_t *span);
 
-static inline ferry_segment_t fy_offer_run(const fy_offer_t *offer, size_t offset, size_t most,
-                                           size_t *span)
+static inline ferry_segment_t fy_packed_rkey_run(const fy_packed_rkey_t *packed, size_t offset,
+                                                 size_t most, size_t *span)
 {
-    return offer->count == 1 ? (ferry_segment_t){offer->spans->address + offset, most}
-                             : fy_offer_search(offer, offset, most, span);
+    return packed->count == 1 ? (ferry_segment_t){packed->spans->address + offset, most}
+                              : fy_packed_rkey_search(packed, offset, most, span);
 }
 
 #endif

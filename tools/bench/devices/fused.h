@@ -54,17 +54,17 @@ PATTERN_FUNCTION uint64_t device_clock(void)
 PATTERN_FUNCTION void fused_hops(const hops_t *hops, uint64_t *stamps)
 {
     for (int round = hops->first; round < hops->first + hops->count; round++) {
-        if (!hops->leader && !ferry_view_wait(&hops->in, FERRY_BLOCK, (uint64_t)round + 1))
+        if (!hops->leader && !ferry_view_wait(&hops->in, FERRY_SCOPE_BLOCK, (uint64_t)round + 1))
             return;
         for (unsigned marker = FUSED_THREAD; marker < MARKER_LIMIT; marker += FUSED_THREADS)
             pattern_advance(hops->buffer, hops->bytes, marker, 1);
-        if (!ferry_view_put(&hops->out, FERRY_BLOCK,
+        if (!ferry_view_put(&hops->out, FERRY_SCOPE_BLOCK,
                             round == hops->rounds - 1 ? hops->last_offset : 0, hops->buffer,
                             hops->bytes, 1))
             return;
         if (FUSED_THREAD == 0)
             stamps[round] = device_clock();
-        if (hops->leader && !ferry_view_wait(&hops->in, FERRY_BLOCK, (uint64_t)round + 1))
+        if (hops->leader && !ferry_view_wait(&hops->in, FERRY_SCOPE_BLOCK, (uint64_t)round + 1))
             return;
     }
 }
@@ -76,14 +76,14 @@ PATTERN_FUNCTION void fused_step(const fused_step_t *step, size_t row, size_t fi
     const stencil_t *stencil = &step->stencil;
     const bool edge = row == 0 || row == stencil->rows - 1;
     const int side = row != 0;
-    if (edge && !ferry_view_wait(&step->in[side], FERRY_BLOCK, step->signals))
+    if (edge && !ferry_view_wait(&step->in[side], FERRY_SCOPE_BLOCK, step->signals))
         return;
     for (size_t word = first + FUSED_THREAD; word < first + FUSED_WORDS && word < stencil->words;
          word += FUSED_THREADS)
         stencil_apply(stencil, row, word);
     const size_t start = first * sizeof(uint32_t), most = FUSED_WORDS * sizeof(uint32_t);
     if (edge)
-        ferry_view_put(&step->out[side], FERRY_BLOCK, step->offsets[side] + start,
+        ferry_view_put(&step->out[side], FERRY_SCOPE_BLOCK, step->offsets[side] + start,
                        stencil->to + row * stencil->pitch + first,
                        step->bytes - start < most ? step->bytes - start : most, 1);
 }

@@ -1,4 +1,4 @@
-#include "bootstrap/meeting.h"
+#include "bootstrap/agreement.h"
 
 #include "base/descriptors.h"
 #include "base/list.h"
@@ -19,15 +19,15 @@
 typedef struct {
     int in, out;      /* the connections that this rank and that one have made; or -1 */
     const char *gone; /* why, or NULL */
-    bool greeted, has_card, met, decided;
+    bool greeted, has_link_info, met, decided;
     bool heard; /* in this step */
-    size_t got; /* of the next note */
-    fy_note_t note;
+    size_t got; /* of the next packet */
+    fy_packet_t packet;
     char *body;
 } peer_t;
 
 typedef struct {
-    const fy_meeting_t *plan;
+    const fy_agreement_t *plan;
     uint64_t key;
     int64_t start;
     peer_t *peers;
@@ -50,7 +50,7 @@ static bool is_absent(const state_t *state, int peer)
 static void hang_up(peer_t *peer, const char *why /* or NULL */)
 {
     if (peer->out >= 0 && why)
-        fy_note_send(peer->out, FY_NOTE_QUIT, why, strlen(why));
+        fy_packet_send(peer->out, FY_PACKET_QUIT, why, strlen(why));
     if (peer->out >= 0)
         close(peer->out);
     if (peer->in >= 0)
@@ -86,12 +86,12 @@ static ferry_status_t dial(state_t *state, int index)
     return FERRY_OK;
 }
 
-static bool has_note(const peer_t *peer)
+static bool has_packet(const peer_t *peer)
 {
-    return peer->body && peer->got == sizeof peer->note + peer->note.bytes;
+    return peer->body && peer->got == sizeof peer->packet + peer->packet.bytes;
 }
 
-static void drop_note(peer_t *peer)
+static void drop_packet(peer_t *peer)
 {
     free(peer->body);
     peer->body = NULL;
@@ -107,13 +107,14 @@ static const char *why_closed(const peer_t *peer, int error)
     return peer->greeted ? "its process has ended meanwhile" : "its process has ended";
 }
 
-static ferry_status_t read_note(peer_t *peer)
+static ferry_status_t read_packet(peer_t *peer)
 {
-    const size_t header = sizeof peer->note;
-    while (!peer->gone && !has_note(peer)) {
+    const size_t header = sizeof peer->packet;
+    while (!peer->gone && !has_packet(peer)) {
         bool in_body = peer->got >= header;
-        char *to = in_body ? peer->body + (peer->got - header) : (char *)&peer->note + peer->got;
-        ssize_t got = recv(peer->in, to, header + (in_body ? peer->note.bytes : 0) - peer->got, 0);
+        char *to = in_body ? peer->body + (peer->got - header) : (char *)&peer->packet + peer->got;
+        ssize_t got =
+            recv(peer->in, to, header + (in_body ? peer->packet.bytes : 0) - peer->got, 0);
         if (got < 0 && (errno == EAGAIN || errno == EINTR))
             break;
         if (got <= 0) {
@@ -123,44 +124,45 @@ static ferry_status_t read_note(peer_t *peer)
         peer->got += (size_t)got;
         if (peer->got != header)
             continue;
-        if (peer->note.magic != FY_NOTE_MAGIC || peer->note.bytes > FY_BLOB_MAX)
+        if (peer->packet.magic != FY_PACKET_MAGIC || peer->packet.bytes > FY_BLOB_MAX)
             lose(peer, "another program has its port now");
-        else if (!(peer->body = malloc((size_t)peer->note.bytes + 1)))
-            return fy_fail_memory("another rank's card");
+        else if (!(peer->body = malloc((size_t)peer->packet.bytes + 1)))
+            return fy_fail_memory("another rank's link info");
     }
     return FERRY_OK;
 }
 
 static void take_greeting(state_t *state, int index)
 {
-    const fy_meeting_t *plan = state->plan;
+    const fy_agreement_t *plan = state->plan;
     peer_t *peer = &state->peers[index];
-    fy_knock_t knock = {plan->addresses[plan->own].identity, plan->epoch, state->key};
-    peer->greeted = peer->body && peer->note.type == FY_NOTE_GREETING &&
-                    peer->note.bytes == sizeof(uint64_t) &&
+    fy_join_request_t request = {plan->addresses[plan->own].identity, plan->epoch, state->key};
+    peer->greeted = peer->body && peer->packet.type == FY_PACKET_GREETING &&
+                    peer->packet.bytes == sizeof(uint64_t) &&
                     !memcmp(peer->body, &plan->addresses[index].identity, sizeof(uint64_t));
-    drop_note(peer);
+    drop_packet(peer);
     if (peer->greeted)
-        send(peer->in, &knock, sizeof knock, MSG_NOSIGNAL);
+        send(peer->in, &request, sizeof request, MSG_NOSIGNAL);
     else
         lose(peer, "another process has its port now");
 }
 
-/* Reads up to the next note that is for a step. If one is there already, it is a card that waits
- * for its sender's knock, and the sender has hung up. What follows the card tells why. */
+/* Reads up to the next packet that is for a step. If one is there already, it is link info that
+ * waits for its sender's join request, and the sender has hung up. What follows the link info tells
+ * why. */
 static ferry_status_t listen_to(state_t *state, int index)
 {
     peer_t *peer = &state->peers[index];
-    if (has_note(peer))
-        drop_note(peer);
-    ferry_status_t status = read_note(peer);
-    if (status != FERRY_OK || peer->gone || !has_note(peer))
+    if (has_packet(peer))
+        drop_packet(peer);
+    ferry_status_t status = read_packet(peer);
+    if (status != FERRY_OK || peer->gone || !has_packet(peer))
         return status;
     if (!peer->greeted) {
         take_greeting(state, index);
-    } else if (peer->note.type == FY_NOTE_QUIT) {
+    } else if (peer->packet.type == FY_PACKET_QUIT) {
         char why[FY_ERROR_MAX / 2];
-        fy_copy_printable(why, sizeof why, peer->body, peer->note.bytes);
+        fy_copy_printable(why, sizeof why, peer->body, peer->packet.bytes);
         return fy_fail(FERRY_ERR_BOOTSTRAP, "address %d has given up: %s", index, why);
     }
     return FERRY_OK;
@@ -187,7 +189,7 @@ static ferry_status_t fail_late(const state_t *state)
 
 static ferry_status_t sleep_and_listen(state_t *state)
 {
-    const fy_meeting_t *plan = state->plan;
+    const fy_agreement_t *plan = state->plan;
     int64_t now = fy_bootstrap_now();
     int64_t deadline = fy_after(state->start, plan->timeout);
     if (plan->calls->is_aborted(plan->context))
@@ -196,18 +198,19 @@ static ferry_status_t sleep_and_listen(state_t *state)
         return fail_late(state);
     for (int index = 0; index < plan->count; index++) {
         const peer_t *peer = &state->peers[index];
-        bool listens = has_note(peer) ? peer->out < 0 : !peer->decided;
+        bool listens = has_packet(peer) ? peer->out < 0 : !peer->decided;
         state->polls[index] = (struct pollfd){.fd = listens ? peer->in : -1,
-                                              .events = has_note(peer) ? POLLRDHUP : POLLIN};
+                                              .events = has_packet(peer) ? POLLRDHUP : POLLIN};
     }
-    state->polls[plan->own].fd = fy_porch_descriptor(plan->porch);
-    int64_t nap = fy_porch_meetings(plan->porch) > 1 ? SHARED_NAP : NAP;
+    state->polls[plan->own].fd = fy_listener_descriptor(plan->listener);
+    int64_t nap = fy_listener_agreements(plan->listener) > 1 ? SHARED_NAP : NAP;
     fy_wire_poll(state->polls, plan->count, FY_MIN(now + nap, deadline));
 
     ferry_status_t status = FERRY_OK;
     for (int index = 0; status == FERRY_OK && index < plan->count; index++) {
         if (state->polls[index].revents)
-            status = index == plan->own ? fy_porch_serve(plan->porch) : listen_to(state, index);
+            status =
+                index == plan->own ? fy_listener_serve(plan->listener) : listen_to(state, index);
     }
     return status;
 }
@@ -260,24 +263,24 @@ static ferry_status_t fail_garbled(int index)
     return fy_fail(FERRY_ERR_BOOTSTRAP, "address %d has sent something malformed", index);
 }
 
-static ferry_status_t give_card(state_t *state, int index)
+static ferry_status_t give_link_info(state_t *state, int index)
 {
-    char *card;
+    char *link_info;
     size_t bytes;
     ferry_status_t status =
-        state->plan->calls->write_card(state->plan->context, index, &card, &bytes);
+        state->plan->calls->write_link_info(state->plan->context, index, &link_info, &bytes);
     if (status != FERRY_OK)
         return status;
-    fy_note_send(state->peers[index].out, FY_NOTE_CARD, card, bytes);
-    free(card);
-    state->peers[index].has_card = true;
+    fy_packet_send(state->peers[index].out, FY_PACKET_LINK_INFO, link_info, bytes);
+    free(link_info);
+    state->peers[index].has_link_info = true;
     return FERRY_PENDING;
 }
 
 static bool holds_set(const state_t *state, const peer_t *peer)
 {
-    return (peer->note.type == FY_NOTE_ROUND || peer->note.type == FY_NOTE_DECISION) &&
-           peer->note.bytes == state->set_bytes;
+    return (peer->packet.type == FY_PACKET_ROUND || peer->packet.type == FY_PACKET_DECISION) &&
+           peer->packet.bytes == state->set_bytes;
 }
 
 /* A dead rank's port need not refuse: a child that it has forked may keep it open, or a program
@@ -286,21 +289,21 @@ static bool is_known_dead(const state_t *state, int index)
 {
     for (int other = 0; other < state->plan->count; other++) {
         const peer_t *witness = &state->peers[other];
-        if (witness->met && has_note(witness) && holds_set(state, witness) &&
+        if (witness->met && has_packet(witness) && holds_set(state, witness) &&
             (uint8_t)witness->body[index / 8] >> index % 8 & 1)
             return true;
     }
     return state->plan->calls->has_ended(state->plan->context, index);
 }
 
-static ferry_status_t swap_cards(state_t *state, int index)
+static ferry_status_t swap_link_info(state_t *state, int index)
 {
-    const fy_meeting_t *plan = state->plan;
+    const fy_agreement_t *plan = state->plan;
     peer_t *peer = &state->peers[index];
-    fy_knock_t knock = {plan->addresses[index].identity, plan->epoch, state->key};
+    fy_join_request_t request = {plan->addresses[index].identity, plan->epoch, state->key};
     bool differs = false;
     if (peer->out < 0)
-        peer->out = fy_porch_admit(plan->porch, knock, &differs);
+        peer->out = fy_listener_admit(plan->listener, request, &differs);
     if (differs)
         return fy_fail(FERRY_ERR_BOOTSTRAP, "address %d has another list of addresses", index);
     if (!peer->greeted && fy_bootstrap_now() - state->start > NAP && is_known_dead(state, index))
@@ -310,33 +313,33 @@ static ferry_status_t swap_cards(state_t *state, int index)
     if (peer->out < 0)
         return FERRY_PENDING;
 
-    ferry_status_t status = peer->has_card ? FERRY_PENDING : give_card(state, index);
-    if (status != FERRY_PENDING || !has_note(peer))
+    ferry_status_t status = peer->has_link_info ? FERRY_PENDING : give_link_info(state, index);
+    if (status != FERRY_PENDING || !has_packet(peer))
         return status;
-    if (peer->note.type != FY_NOTE_CARD)
+    if (peer->packet.type != FY_PACKET_LINK_INFO)
         return fail_garbled(index);
-    status = plan->calls->read_card(plan->context, index, peer->body, peer->note.bytes);
-    drop_note(peer);
+    status = plan->calls->read_link_info(plan->context, index, peer->body, peer->packet.bytes);
+    drop_packet(peer);
     peer->met = status == FERRY_OK;
-    return status == FERRY_PENDING ? give_card(state, index) : status;
+    return status == FERRY_PENDING ? give_link_info(state, index) : status;
 }
 
 /* A decision stays in place for the last step. */
 static ferry_status_t hear_round(state_t *state, int index)
 {
     peer_t *peer = &state->peers[index];
-    if (!has_note(peer))
+    if (!has_packet(peer))
         return FERRY_PENDING;
     if (!holds_set(state, peer))
         return fail_garbled(index);
-    if (peer->note.type == FY_NOTE_DECISION) {
+    if (peer->packet.type == FY_PACKET_DECISION) {
         memcpy(state->absent, peer->body, state->set_bytes);
         state->decided = true;
         return FERRY_OK;
     }
     for (size_t i = 0; !state->decided && i < state->set_bytes; i++)
         state->absent[i] |= (uint8_t)peer->body[i];
-    drop_note(peer);
+    drop_packet(peer);
     return FERRY_OK;
 }
 
@@ -345,24 +348,24 @@ static ferry_status_t hear_decision(state_t *state, int index)
     peer_t *peer = &state->peers[index];
     if (is_absent(state, index))
         return FERRY_OK;
-    if (!has_note(peer))
+    if (!has_packet(peer))
         return FERRY_PENDING;
     if (!holds_set(state, peer))
         return fail_garbled(index);
-    peer->decided = peer->note.type == FY_NOTE_DECISION;
+    peer->decided = peer->packet.type == FY_PACKET_DECISION;
     if (peer->decided && memcmp(state->absent, peer->body, state->set_bytes) != 0)
         return fy_fail(FERRY_ERR_BOOTSTRAP,
                        "address %d differs on who is left: some live ranks cannot reach each other",
                        index);
-    drop_note(peer);
+    drop_packet(peer);
     return peer->decided ? FERRY_OK : FERRY_PENDING;
 }
 
-static void tell_all(state_t *state, fy_note_type_t type)
+static void tell_all(state_t *state, fy_packet_type_t type)
 {
     for (int index = 0; index < state->plan->count; index++) {
         if (state->peers[index].out >= 0)
-            fy_note_send(state->peers[index].out, type, state->absent, state->set_bytes);
+            fy_packet_send(state->peers[index].out, type, state->absent, state->set_bytes);
     }
 }
 
@@ -372,7 +375,7 @@ static ferry_status_t decide(state_t *state, int heard)
         int before = heard;
         for (int index = 0; index < state->plan->count; index++)
             state->absent[index / 8] |= (uint8_t)((state->peers[index].gone != NULL) << index % 8);
-        tell_all(state, FY_NOTE_ROUND);
+        tell_all(state, FY_PACKET_ROUND);
         ferry_status_t status = run_step(state, hear_round, &heard);
         if (status != FERRY_OK)
             return status;
@@ -389,49 +392,50 @@ static ferry_status_t decide(state_t *state, int heard)
 
 static ferry_status_t run(state_t *state)
 {
-    const fy_meeting_t *plan = state->plan;
+    const fy_agreement_t *plan = state->plan;
     int heard;
-    ferry_status_t status = fy_descriptors_check(2 * (plan->count - 1), "meeting the other ranks");
+    ferry_status_t status =
+        fy_descriptors_check(2 * (plan->count - 1), "agreeing with the other ranks");
     for (int index = 0; status == FERRY_OK && index < plan->count; index++)
         status = index == plan->own ? FERRY_OK : dial(state, index);
     if (status == FERRY_OK)
-        status = run_step(state, swap_cards, &heard);
+        status = run_step(state, swap_link_info, &heard);
     if (status == FERRY_OK)
         status = decide(state, heard);
     if (status != FERRY_OK)
         return status;
     for (int index = 0; index < plan->count; index++) {
         if (!is_absent(state, index))
-            plan->calls->seat(plan->context, index);
+            plan->calls->add_member(plan->context, index);
     }
-    tell_all(state, FY_NOTE_DECISION);
+    tell_all(state, FY_PACKET_DECISION);
     return run_step(state, hear_decision, &heard);
 }
 
 static ferry_status_t run_and_leave(state_t *state)
 {
-    const fy_meeting_t *plan = state->plan;
+    const fy_agreement_t *plan = state->plan;
     for (int index = 0; index < plan->count; index++) {
         state->peers[index].in = state->peers[index].out = -1;
         state->key = fy_digest(state->key, &plan->addresses[index].identity, sizeof(uint64_t));
     }
-    if (!fy_porch_begin(plan->porch, state->key))
+    if (!fy_listener_begin(plan->listener, state->key))
         return fy_fail(FERRY_ERR_INVALID, "it has been used with these addresses before");
     ferry_status_t status = run(state);
     for (int index = 0; index < plan->count; index++) {
         hang_up(&state->peers[index], status == FERRY_OK ? NULL : ferry_last_error());
-        drop_note(&state->peers[index]);
+        drop_packet(&state->peers[index]);
     }
-    fy_porch_end(plan->porch, state->key);
+    fy_listener_end(plan->listener, state->key);
     return status;
 }
 
-ferry_status_t fy_meeting_hold(const fy_meeting_t *meeting)
+ferry_status_t fy_agreement_run(const fy_agreement_t *agreement)
 {
-    size_t count = (size_t)meeting->count;
+    size_t count = (size_t)agreement->count;
     state_t state = {
-        .plan = meeting,
-        .key = fy_digest(0, &meeting->epoch, sizeof meeting->epoch),
+        .plan = agreement,
+        .key = fy_digest(0, &agreement->epoch, sizeof agreement->epoch),
         .start = fy_bootstrap_now(),
         .peers = calloc(count, sizeof *state.peers),
         .polls = calloc(count, sizeof *state.polls),
@@ -440,11 +444,12 @@ ferry_status_t fy_meeting_hold(const fy_meeting_t *meeting)
     };
     ferry_status_t status = state.peers && state.polls && state.absent
                                 ? run_and_leave(&state)
-                                : fy_fail_memory("meeting the other ranks");
+                                : fy_fail_memory("agreeing with the other ranks");
     free(state.absent);
     free(state.polls);
     free(state.peers);
     if (status == FERRY_OK)
         return status;
-    return fy_fail(status, "cannot form epoch %" PRIu64 ": %s", meeting->epoch, ferry_last_error());
+    return fy_fail(status, "cannot form epoch %" PRIu64 ": %s", agreement->epoch,
+                   ferry_last_error());
 }

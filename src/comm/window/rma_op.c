@@ -1,4 +1,4 @@
-#include "comm/window/intent.h"
+#include "comm/window/rma_op.h"
 
 #include "comm/engine/enqueue.h"
 #include "comm/engine/jobs.h"
@@ -6,7 +6,7 @@
 #include "comm/request/handle.h"
 #include "comm/request/op_state.h"
 
-_Static_assert(sizeof(fy_intent_t) <= sizeof((fy_plan_t *)0)->key, "a plan's key is too short");
+_Static_assert(sizeof(fy_rma_desc_t) <= sizeof((fy_plan_t *)0)->key, "a plan's key is too short");
 
 void fy_shared_drop(void *shared)
 {
@@ -19,33 +19,33 @@ void fy_shared_drop(void *shared)
 int64_t fy_access_tag(const fy_access_t *access)
 {
     return FY_TAG_ACCESSES - 2 * (int64_t)access->comm->windows->tags++ -
-           (access->intent.act == FY_ACT_GET);
+           (access->desc.opcode == FY_RMA_GET);
 }
 
-void fy_intent_plan(fy_plan_t *plan, const fy_intent_t *intent, const fy_route_t *table, int peer,
+void fy_rma_op_plan(fy_plan_t *plan, const fy_rma_desc_t *desc, const fy_route_t *table, int peer,
                     int64_t tag)
 {
     fy_plan_init(plan, true, NULL, 0, peer, tag, true);
     plan->route = table;
     plan->has_key = true;
-    memcpy(plan->key, intent, sizeof *intent);
+    memcpy(plan->key, desc, sizeof *desc);
 }
 
 static void hold(fy_op_t *op)
 {
-    fy_shared_t *shared = fy_intent_state(op)->held = fy_intent_of(op)->shared;
+    fy_shared_t *shared = fy_rma_op_state(op)->held = fy_rma_desc_of(op)->shared;
     if (shared)
         shared->holders++;
 }
 
-void fy_intent_start(fy_op_t *op)
+void fy_rma_op_start(fy_op_t *op)
 {
     op->state = FY_OP_MATCHED;
-    op->length = fy_intent_of(op)->bytes;
+    op->length = fy_rma_desc_of(op)->bytes;
     hold(op);
 }
 
-ferry_status_t fy_intent_create(ferry_comm_t *comm, const fy_intent_t *intent,
+ferry_status_t fy_rma_op_create(ferry_comm_t *comm, const fy_rma_desc_t *desc,
                                 const fy_route_t *table, int peer, fy_op_t **op)
 {
     fy_plan_t plan;
@@ -56,40 +56,40 @@ ferry_status_t fy_intent_create(ferry_comm_t *comm, const fy_intent_t *intent,
         status = fy_op_reserve(comm->requests, 1);
     if (status != FERRY_OK)
         return status;
-    fy_intent_plan(&plan, intent, table, peer, FERRY_ANY_TAG);
+    fy_rma_op_plan(&plan, desc, table, peer, FERRY_ANY_TAG);
     *op = fy_op_create(comm, &plan);
-    fy_intent_start(*op);
+    fy_rma_op_start(*op);
     return FERRY_OK;
 }
 
-void fy_intent_abort(fy_op_t *op)
+void fy_rma_op_abort(fy_op_t *op)
 {
-    fy_list_remove(&fy_intent_state(op)->node);
-    op->peer = fy_intent_of(op)->peer;
+    fy_list_remove(&fy_rma_op_state(op)->node);
+    op->peer = fy_rma_desc_of(op)->peer;
 }
 
-void fy_intent_end(fy_op_t *op, ferry_status_t status, const char *why)
+void fy_rma_op_end(fy_op_t *op, ferry_status_t status, const char *why)
 {
-    fy_intent_abort(op);
+    fy_rma_op_abort(op);
     fy_op_end(op, status, why);
 }
 
-void fy_intent_release(fy_op_t *op)
+void fy_rma_op_release(fy_op_t *op)
 {
-    fy_shared_drop(fy_intent_state(op)->held);
-    fy_intent_state(op)->held = NULL;
+    fy_shared_drop(fy_rma_op_state(op)->held);
+    fy_rma_op_state(op)->held = NULL;
 }
 
-void fy_intent_name(const fy_plan_t *plan, fy_text_t *text)
+void fy_rma_op_name(const fy_plan_t *plan, fy_text_t *text)
 {
-    static const char *const names[] = {[FY_ACT_PUT] = "the put to",
-                                        [FY_ACT_GET] = "the get from",
-                                        [FY_ACT_WAIT] = "the wait for a signal from",
-                                        [FY_ACT_REVOKE] = "the revocation of a grant to"};
-    const fy_intent_t *intent = (const fy_intent_t *)(const void *)plan->key;
-    fy_text_add(text, "%s rank %d", names[intent->act], intent->peer);
-    if (intent->act <= FY_ACT_GET)
-        fy_text_add(text, " (%zu bytes)", intent->bytes);
+    static const char *const names[] = {[FY_RMA_PUT] = "the put to",
+                                        [FY_RMA_GET] = "the get from",
+                                        [FY_RMA_WAIT] = "the wait for a signal from",
+                                        [FY_RMA_REVOKE] = "the revocation of a grant to"};
+    const fy_rma_desc_t *desc = (const fy_rma_desc_t *)(const void *)plan->key;
+    fy_text_add(text, "%s rank %d", names[desc->opcode], desc->peer);
+    if (desc->opcode <= FY_RMA_GET)
+        fy_text_add(text, " (%zu bytes)", desc->bytes);
 }
 
 ferry_status_t fy_access_conclude_may_unlock(const fy_access_t *access, fy_op_t *op)
@@ -123,7 +123,7 @@ ferry_status_t fy_access_post_unlocked(const fy_access_t *access, fy_plan_t *pla
     ferry_comm_t *comm = access->comm;
     ferry_request_t requests[2];
     bool stream_waits = access->form == FY_POST_STREAM_WAITS;
-    if (stream_waits && !access->intent.shared && !fy_jobs_need_hurry())
+    if (stream_waits && !access->desc.shared && !fy_jobs_need_hurry())
         return fy_post_unlocked(comm, plans, 1, access->stream, access->form, requests, NULL);
     ferry_status_t status =
         fy_post_unlocked(comm, plans, count, access->stream, FY_POST_ONLY, requests, NULL);

@@ -1,4 +1,4 @@
-#include "comm/engine/agenda.h"
+#include "comm/engine/job_queue.h"
 
 #include "comm/engine/fence.h"
 #include "comm/engine/job_op.h"
@@ -17,7 +17,7 @@ typedef struct side {
     fy_stream_t on;
 } side_t;
 
-struct fy_agenda {
+struct fy_job_queue {
     fy_list_t jobs;
     fy_list_t node; /* among the busy ones, while it has jobs */
     atomic_size_t count;
@@ -54,15 +54,15 @@ static bool has_ended(void *op)
 }
 
 /* While a graph exists, messages take their places when their streams reach them (start.h). */
-void fy_agenda_follow_unlocked(ferry_comm_t *comm, const fy_stream_t *on)
+void fy_job_queue_follow_unlocked(ferry_comm_t *comm, const fy_stream_t *on)
 {
-    fy_agenda_t *agenda = comm->agenda;
-    if (!agenda->last)
+    fy_job_queue_t *queue = comm->job_queue;
+    if (!queue->last)
         return;
     fy_lock(comm->core);
-    fy_op_t *op = fy_op_find(comm->requests, agenda->last);
+    fy_op_t *op = fy_op_find(comm->requests, queue->last);
     if (!op || fy_op_ended(op)) {
-        agenda->last = 0;
+        queue->last = 0;
     } else if (comm->contested.count) {
         fy_op_ref(op);
         if (fy_job_op_is_fenced(op, on))
@@ -87,42 +87,42 @@ static void perform(fy_job_t *job)
     fy_terms_t own = fy_terms;
     fy_terms = job->terms;
     fy_in_job = true;
-    fy_agenda_follow_unlocked(comm, &job->on);
+    fy_job_queue_follow_unlocked(comm, &job->on);
     ferry_status_t status = job->follows ? fy_fence_await(job->fence, &job->on) : FERRY_OK;
     if (status != FERRY_OK)
         fail_unlocked(job, status);
     job->run(job);
     fy_job_op_finish_unlocked(job);
-    comm->agenda->last = job->op->id;
+    comm->job_queue->last = job->op->id;
     fy_in_job = false;
     fy_terms = own;
 }
 
-static fy_job_t *first_in(const fy_agenda_t *agenda)
+static fy_job_t *first_in(const fy_job_queue_t *queue)
 {
-    return fy_list_empty(&agenda->jobs) ? NULL : FY_OWNER(agenda->jobs.next, fy_job_t, in_agenda);
+    return fy_list_empty(&queue->jobs) ? NULL : FY_OWNER(queue->jobs.next, fy_job_t, in_queue);
 }
 
-/* Drops the agendas' lock on the way. Unless this is its thread, the agenda may be gone afterwards.
+/* Drops the queues' lock on the way. Unless this is its thread, the queue may be gone afterwards.
  */
-static void run_first(fy_agenda_t *agenda)
+static void run_first(fy_job_queue_t *queue)
 {
-    fy_job_t *job = first_in(agenda);
+    fy_job_t *job = first_in(queue);
     ferry_comm_t *comm = job->comm;
-    agenda->running = true;
+    queue->running = true;
     comm->callers++;
     pthread_mutex_unlock(&lock);
     perform(job);
 
     pthread_mutex_lock(&lock);
-    agenda->running = false;
-    fy_list_remove(&job->in_agenda);
+    queue->running = false;
+    fy_list_remove(&job->in_queue);
     fy_list_remove(&job->in_process);
     fy_jobs_to_hurry -= job->on.device != NULL;
-    if (--agenda->count)
-        pthread_cond_signal(&agenda->wanted);
+    if (--queue->count)
+        pthread_cond_signal(&queue->wanted);
     else
-        fy_list_remove(&agenda->node);
+        fy_list_remove(&queue->node);
     pthread_cond_broadcast(&job_has_run);
     pthread_mutex_unlock(&lock);
 
@@ -136,31 +136,32 @@ static void run_first(fy_agenda_t *agenda)
 
 static void *serve(void *argument)
 {
-    fy_agenda_t *agenda = argument;
-    fy_thread_tune(agenda->widen);
+    fy_job_queue_t *queue = argument;
+    fy_thread_tune(queue->widen);
     pthread_mutex_lock(&lock);
-    for (int64_t busy_at = fy_now(); !agenda->stop;) {
+    for (int64_t busy_at = fy_now(); !queue->stop;) {
         int64_t now = fy_now();
-        const fy_job_t *job = first_in(agenda);
+        const fy_job_t *job = first_in(queue);
         if (job)
             busy_at = now;
         else if (now - busy_at >= LINGER)
             break;
-        if (!job || agenda->running)
-            fy_cond_wait(&agenda->wanted, &lock, busy_at + LINGER);
+        if (!job || queue->running)
+            fy_cond_wait(&queue->wanted, &lock, busy_at + LINGER);
         else if (now < job->due)
-            fy_cond_wait(&agenda->wanted, &lock, job->due);
+            fy_cond_wait(&queue->wanted, &lock, job->due);
         else
-            run_first(agenda);
+            run_first(queue);
     }
-    agenda->staffed = false;
+    queue->staffed = false;
     pthread_mutex_unlock(&lock);
     return NULL;
 }
 
 /* ---- Hurrying ---- */
 
-/* Calls `tell` with the engine's lock instead of the agendas'. The job may be gone afterwards. */
+/* Calls `tell` with the engine's lock instead of the job queues'. The job may be gone afterwards.
+ */
 static void visit_engine(const fy_job_t *job, void (*tell)(ferry_comm_t *comm))
 {
     ferry_comm_t *comm = job->comm;
@@ -188,10 +189,10 @@ void fy_jobs_hurry_unlocked(void)
     pthread_mutex_lock(&lock);
     uint64_t latest = tickets;
     for (fy_job_t *job; (job = first_to_hurry()) && job->ticket <= latest;) {
-        fy_agenda_t *agenda = job->comm->agenda;
+        fy_job_queue_t *queue = job->comm->job_queue;
         bool knows = atomic_exchange(&job->hurried, true);
-        if (!agenda->running && first_in(agenda) == job)
-            run_first(agenda);
+        if (!queue->running && first_in(queue) == job)
+            run_first(queue);
         else if (!knows)
             visit_engine(job, wake_waiters);
         else
@@ -213,7 +214,7 @@ __attribute__((destructor)) static void give_up_jobs(void)
 {
     pthread_mutex_lock(&lock);
     for (int64_t end = fy_now() + FY_SECOND; !fy_list_empty(&busy) && fy_now() < end;) {
-        visit_engine(first_in(FY_OWNER(busy.next, fy_agenda_t, node)), fail_for_exit);
+        visit_engine(first_in(FY_OWNER(busy.next, fy_job_queue_t, node)), fail_for_exit);
         pthread_mutex_unlock(&lock);
         fy_sleep(100 * FY_US);
         pthread_mutex_lock(&lock);
@@ -228,7 +229,7 @@ static void watch_exit(void)
         atomic_flag_clear(&registered);
 }
 
-/* ---- The agenda ---- */
+/* ---- The job queue ---- */
 
 static ferry_status_t add_side(ferry_comm_t *comm, fy_device_t *device, fy_stream_t *on)
 {
@@ -246,91 +247,91 @@ static ferry_status_t add_side(ferry_comm_t *comm, fy_device_t *device, fy_strea
         device->ops->stream_destroy(device, stream.handle);
         return status;
     }
-    *side = (side_t){comm->agenda->sides, *on};
-    comm->agenda->sides = side;
+    *side = (side_t){comm->job_queue->sides, *on};
+    comm->job_queue->sides = side;
     if (device->kind != FERRY_DEVICE_CPU)
         watch_exit();
     return FERRY_OK;
 }
 
-ferry_status_t fy_agenda_open_unlocked(ferry_comm_t *comm, fy_device_t *device, fy_stream_t *on)
+ferry_status_t fy_job_queue_open_unlocked(ferry_comm_t *comm, fy_device_t *device, fy_stream_t *on)
 {
-    if (!comm->agenda) {
-        fy_agenda_t *agenda = calloc(1, sizeof *agenda);
-        if (!agenda)
+    if (!comm->job_queue) {
+        fy_job_queue_t *queue = calloc(1, sizeof *queue);
+        if (!queue)
             return fy_fail_memory("posted collectives");
-        fy_list_init(&agenda->jobs);
-        fy_cond_init(&agenda->wanted);
-        agenda->widen = comm->core->settings.affinity == FY_AFFINITY_WIDE;
-        comm->agenda = agenda;
+        fy_list_init(&queue->jobs);
+        fy_cond_init(&queue->wanted);
+        queue->widen = comm->core->settings.affinity == FY_AFFINITY_WIDE;
+        comm->job_queue = queue;
     }
-    const side_t *side = comm->agenda->sides;
+    const side_t *side = comm->job_queue->sides;
     while (side && side->on.device != device)
         side = side->next;
     *on = side ? side->on : (fy_stream_t){0};
     return side || !device ? FERRY_OK : add_side(comm, device, on);
 }
 
-/* A thread that has left the agenda needs the lock no more, so it can be joined under it. */
-static ferry_status_t staff(fy_agenda_t *agenda)
+/* A thread that has left the job queue needs the lock no more, so it can be joined under it. */
+static ferry_status_t staff(fy_job_queue_t *queue)
 {
-    if (agenda->staffed)
+    if (queue->staffed)
         return FERRY_OK;
-    if (agenda->joinable)
-        pthread_join(agenda->thread, NULL);
-    ferry_status_t status = fy_thread_start(&agenda->thread, "ferry-posted", serve, agenda);
-    agenda->staffed = agenda->joinable = status == FERRY_OK;
+    if (queue->joinable)
+        pthread_join(queue->thread, NULL);
+    ferry_status_t status = fy_thread_start(&queue->thread, "ferry-posted", serve, queue);
+    queue->staffed = queue->joinable = status == FERRY_OK;
     return status;
 }
 
-ferry_status_t fy_agenda_add_unlocked(fy_job_t *job)
+ferry_status_t fy_job_queue_add_unlocked(fy_job_t *job)
 {
-    fy_agenda_t *agenda = job->comm->agenda;
+    fy_job_queue_t *queue = job->comm->job_queue;
     job->terms = fy_terms;
     job->due = job->follows ? fy_now() + HEAD_START : 0;
     pthread_mutex_lock(&lock);
-    ferry_status_t status = staff(agenda);
+    ferry_status_t status = staff(queue);
     if (status == FERRY_OK) {
         job->ticket = ++tickets;
-        fy_list_append(&agenda->jobs, &job->in_agenda);
+        fy_list_append(&queue->jobs, &job->in_queue);
         if (job->on.device) {
             fy_list_append(&to_hurry, &job->in_process);
             fy_jobs_to_hurry++;
         }
-        if (!agenda->count++) {
-            fy_list_append(&busy, &agenda->node);
-            pthread_cond_signal(&agenda->wanted);
+        if (!queue->count++) {
+            fy_list_append(&busy, &queue->node);
+            pthread_cond_signal(&queue->wanted);
         }
     }
     pthread_mutex_unlock(&lock);
     return status;
 }
 
-void fy_agenda_drain_unlocked(ferry_comm_t *comm)
+void fy_job_queue_drain_unlocked(ferry_comm_t *comm)
 {
-    if (!comm->agenda->count)
+    if (!comm->job_queue->count)
         return;
     pthread_mutex_lock(&lock);
-    while (comm->agenda->count)
+    while (comm->job_queue->count)
         pthread_cond_wait(&job_has_run, &lock);
     pthread_mutex_unlock(&lock);
 }
 
-void fy_agenda_close_unlocked(ferry_comm_t *comm)
+void fy_job_queue_close_unlocked(ferry_comm_t *comm)
 {
-    fy_agenda_t *agenda = comm->agenda;
+    fy_job_queue_t *queue = comm->job_queue;
     pthread_mutex_lock(&lock);
-    agenda->stop = true;
-    pthread_cond_signal(&agenda->wanted);
+    queue->stop = true;
+    pthread_cond_signal(&queue->wanted);
     pthread_mutex_unlock(&lock);
-    if (agenda->joinable)
-        pthread_join(agenda->thread, NULL);
-    for (side_t *side; (side = agenda->sides);) {
-        agenda->sides = side->next;
+    if (queue->joinable)
+        pthread_join(queue->thread, NULL);
+    for (side_t *side; (side = queue->sides);) {
+        queue->sides = side->next;
         side->on.device->ops->stream_destroy(side->on.device, side->on.handle);
         free(side);
     }
-    pthread_cond_destroy(&agenda->wanted);
-    free(agenda);
-    comm->agenda = NULL;
+    pthread_cond_destroy(&queue->wanted);
+    free(queue);
+    comm->job_queue = NULL;
 }

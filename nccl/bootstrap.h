@@ -1,6 +1,6 @@
 /* A rank's connection to the root of a unique id (root.h). */
-#ifndef FERRY_NCCL_MEETING_H
-#define FERRY_NCCL_MEETING_H
+#ifndef FERRY_NCCL_BOOTSTRAP_H
+#define FERRY_NCCL_BOOTSTRAP_H
 
 #include "report.h"
 #include "wire.h"
@@ -15,18 +15,18 @@ typedef struct {
     int fd;
     int64_t start, deadline, warn_after;
     char missing[256];
-} nl_meeting_t;
+} nl_bootstrap_t;
 
 /* False if no root of this layer has made it. */
 bool nl_id_read(const ncclUniqueId *given, nl_id_t *id);
 void nl_id_write(const nl_id_t *id, ncclUniqueId *out);
 
 /* The fields up to `error` must be set. Close it after any outcome. */
-bool nl_meeting_open(nl_meeting_t *meeting);
-void nl_meeting_close(nl_meeting_t *meeting);
+bool nl_bootstrap_open(nl_bootstrap_t *bootstrap);
+void nl_bootstrap_close(nl_bootstrap_t *bootstrap);
 
 /* A ferry_allgather_fn. */
-int nl_meeting_gather(void *meeting, const void *mine, void *all, size_t bytes);
+int nl_bootstrap_gather(void *bootstrap, const void *mine, void *all, size_t bytes);
 
 /* Lets the root of an id that nobody will use end. */
 void nl_id_dismiss(const nl_id_t *id);

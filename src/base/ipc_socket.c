@@ -1,4 +1,4 @@
-#include "base/door.h"
+#include "base/ipc_socket.h"
 
 #include "base/descriptors.h"
 #include "base/thread.h"
@@ -17,14 +17,14 @@ enum {
 
 typedef union {
     struct cmsghdr header;
-    char room[CMSG_SPACE(FY_DOOR_DESCRIPTORS * sizeof(int))];
+    char room[CMSG_SPACE(FY_IPC_SOCKET_DESCRIPTORS * sizeof(int))];
 } rights_t;
 
 static socklen_t address_of(uint64_t name, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     int length =
-        snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "ferry-door.%" PRIx64, name);
+        snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "ferry-ipc.%" PRIx64, name);
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
@@ -48,73 +48,73 @@ static ferry_status_t fail(int cause, const char *what)
     return fy_fail_errno(passes ? FERRY_ERR_NOMEM : FERRY_ERR_UNSUPPORTED, cause, "%s", what);
 }
 
-void fy_door_open(fy_door_t *door)
+void fy_ipc_socket_open(fy_ipc_socket_t *ipc)
 {
     struct sockaddr_un address;
     uint64_t name = fy_nonce() | 1;
     socklen_t bytes = address_of(name, &address);
-    door->listener = new_socket();
-    if (door->listener < 0)
+    ipc->listener = new_socket();
+    if (ipc->listener < 0)
         return;
-    if (bind(door->listener, (struct sockaddr *)&address, bytes) || listen(door->listener, BACKLOG))
-        close(door->listener);
+    if (bind(ipc->listener, (struct sockaddr *)&address, bytes) || listen(ipc->listener, BACKLOG))
+        close(ipc->listener);
     else
-        door->name = name;
+        ipc->name = name;
 }
 
-static int take_caller(fy_door_t *door, unsigned index)
+static int take_caller(fy_ipc_socket_t *ipc, unsigned index)
 {
-    int connection = door->callers[index].socket;
-    memmove(&door->callers[index], &door->callers[index + 1],
-            (--door->count - index) * sizeof *door->callers);
+    int connection = ipc->callers[index].socket;
+    memmove(&ipc->callers[index], &ipc->callers[index + 1],
+            (--ipc->count - index) * sizeof *ipc->callers);
     return connection;
 }
 
-void fy_door_close(fy_door_t *door)
+void fy_ipc_socket_close(fy_ipc_socket_t *ipc)
 {
-    while (door->count)
-        close(take_caller(door, 0));
-    if (door->name)
-        close(door->listener);
-    door->name = 0;
+    while (ipc->count)
+        close(take_caller(ipc, 0));
+    if (ipc->name)
+        close(ipc->listener);
+    ipc->name = 0;
 }
 
-static bool has_shown(fy_door_t *door, unsigned index, fy_ticket_t ticket)
+static bool has_shown(fy_ipc_socket_t *ipc, unsigned index, fy_ticket_t ticket)
 {
-    fy_ticket_t *shown = &door->callers[index].ticket;
-    if (!door->callers[index].known)
-        door->callers[index].known =
-            recv(door->callers[index].socket, shown, sizeof *shown, 0) == sizeof *shown;
-    return door->callers[index].known && shown->major == ticket.major &&
+    fy_ticket_t *shown = &ipc->callers[index].ticket;
+    if (!ipc->callers[index].known)
+        ipc->callers[index].known =
+            recv(ipc->callers[index].socket, shown, sizeof *shown, 0) == sizeof *shown;
+    return ipc->callers[index].known && shown->major == ticket.major &&
            shown->minor == ticket.minor;
 }
 
-int fy_door_admit(fy_door_t *door, fy_ticket_t ticket)
+int fy_ipc_socket_admit(fy_ipc_socket_t *ipc, fy_ticket_t ticket)
 {
-    for (unsigned i = 0; i < door->count; i++) {
-        if (has_shown(door, i, ticket))
-            return take_caller(door, i);
+    for (unsigned i = 0; i < ipc->count; i++) {
+        if (has_shown(ipc, i, ticket))
+            return take_caller(ipc, i);
     }
     fy_stdio_plug();
-    for (int tries = 0; door->name && tries < BACKLOG; tries++) {
-        int connection = accept4(door->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    for (int tries = 0; ipc->name && tries < BACKLOG; tries++) {
+        int connection = accept4(ipc->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (connection < 0)
             break;
         if (!is_own_user(connection)) {
             close(connection);
             continue;
         }
-        if (door->count == FY_DOOR_CALLERS)
-            close(take_caller(door, 0));
-        door->callers[door->count].socket = connection;
-        door->callers[door->count].known = false;
-        if (has_shown(door, door->count++, ticket))
-            return take_caller(door, door->count - 1);
+        if (ipc->count == FY_IPC_SOCKET_CALLERS)
+            close(take_caller(ipc, 0));
+        ipc->callers[ipc->count].socket = connection;
+        ipc->callers[ipc->count].known = false;
+        if (has_shown(ipc, ipc->count++, ticket))
+            return take_caller(ipc, ipc->count - 1);
     }
     return -1;
 }
 
-ferry_status_t fy_door_call(uint64_t name, fy_ticket_t ticket, int *connection)
+ferry_status_t fy_ipc_socket_call(uint64_t name, fy_ticket_t ticket, int *connection)
 {
     struct sockaddr_un address;
     socklen_t bytes = address_of(name, &address);
@@ -127,7 +127,7 @@ ferry_status_t fy_door_call(uint64_t name, fy_ticket_t ticket, int *connection)
     else if (!is_own_user(made))
         status = fy_fail(FERRY_ERR_UNSUPPORTED, "the peer's socket is another user's");
     else
-        status = fy_door_send(made, &ticket, sizeof ticket, NULL, 0);
+        status = fy_ipc_socket_send(made, &ticket, sizeof ticket, NULL, 0);
     if (status == FERRY_OK)
         *connection = made;
     else
@@ -135,8 +135,8 @@ ferry_status_t fy_door_call(uint64_t name, fy_ticket_t ticket, int *connection)
     return status;
 }
 
-ferry_status_t fy_door_send(int connection, const void *data, size_t bytes, const int *descriptors,
-                            unsigned count)
+ferry_status_t fy_ipc_socket_send(int connection, const void *data, size_t bytes,
+                                  const int *descriptors, unsigned count)
 {
     rights_t rights = {0};
     struct msghdr message = {.msg_iov = &(struct iovec){(void *)data, bytes}, .msg_iovlen = 1};
@@ -151,8 +151,8 @@ ferry_status_t fy_door_send(int connection, const void *data, size_t bytes, cons
     return sendmsg(connection, &message, MSG_NOSIGNAL) < 0 ? fail(errno, "sendmsg") : FERRY_OK;
 }
 
-ferry_status_t fy_door_receive(int connection, void *data, size_t *bytes, int *descriptors,
-                               unsigned *count)
+ferry_status_t fy_ipc_socket_receive(int connection, void *data, size_t *bytes, int *descriptors,
+                                     unsigned *count)
 {
     rights_t rights = {0};
     struct msghdr message = {.msg_iov = &(struct iovec){data, *bytes}, .msg_iovlen = 1};
