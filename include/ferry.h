@@ -239,7 +239,7 @@ size_t ferry_comm_dump(ferry_comm_t *comm, char *text, size_t capacity);
  * any form matches any other. Tags run from 0 to FERRY_TAG_MAX. Every `got` may be NULL.
  *
  * A CUDA graph can capture every call but those in which the thread waits. It must also capture a
- * stream wait for each post, and then each replay is a new message. See docs/graphs.md. */
+ * stream wait for each post, and then each replay is a new message. See docs/api.md. */
 
 /** The calling thread waits, up to the deadline. A message may be shorter than `capacity`. */
 ferry_status_t ferry_send(ferry_comm_t *comm, const void *buffer, size_t bytes, int peer,

@@ -26,12 +26,12 @@ static const fy_setting_t table[] = {
      .help = "This process's rank, when no launcher gives it."},
     {ROW(SIZE, count, size, NULL), .least = 1, .most = FY_RANKS_MAX,
      .help = "The number of ranks, when no launcher gives it."},
-    {ROW(ROOT, root, root_host, NULL), .help = "Where rank 0 listens for the TCP bootstrap."},
+    {ROW(ROOT, root, root_host, NULL), .help = "Where rank 0 listens in a start over TCP."},
     {ROW(JOB, text, job, NULL), .most = sizeof((fy_settings_t *)NULL)->job - 1,
-     .help = "The TCP bootstrap's job token. Rank 0 turns away ranks that bring another."},
+     .help = "The job's token in a start over TCP. Rank 0 turns away ranks that bring another."},
     {ROW(CONNECT, choice, connect, "auto"), .words = "auto|eager|lazy",
-     .help = "Whether endpoints are made at the start or on first use. `auto` is `eager` up to 16 "
-             "ranks."},
+     .help =
+         "Whether ranks connect at the start or on first use. `auto` is `eager` up to 16 ranks."},
 
     {ROW(TIMEOUT, duration, timeout, "600s"), .least = FY_MS, .most = FY_NEVER,
      .help = "The deadline of blocking transfers, flushes and stream waits."},
@@ -42,7 +42,7 @@ static const fy_setting_t table[] = {
              "warning doubles that time for its communicator, up to 32-fold."},
 
     {ROW(ROUTE, choice, route, "auto"), .words = "auto|host|ipc|staged|direct|rdma",
-     .help = "Forces the route of device buffers. All ranks must agree."},
+     .help = "Forces the [route](routes.md) of device buffers. All ranks must agree."},
     {ROW(IPC, choice, ipc, "on"), .words = "on|stand-in|pull-only|no-map|off",
      .help = "Forces a fallback of the IPC route, as if no buffer could be exported (`stand-in`), "
              "senders could not map their receivers (`pull-only`), every mapping failed "
@@ -51,9 +51,7 @@ static const fy_setting_t table[] = {
     {ROW(RINGS, switch, rings, "on"),
      .help = "Where UCX chooses shared memory, gives each pair of ranks a queue of its own."},
     {ROW(WAIT, choice, wait, "park"), .words = "park|poll",
-     .help =
-         "How a stream [waits](api.md#choose-how-streams-wait): parked on a flag, or in a small "
-         "kernel that polls. Ranks may differ."},
+     .help = "Whether a waiting stream [parks or polls](api.md#choose-how-streams-wait)."},
     {ROW(HOST_WAITS, switch, host_waits, "off"),
      .help = "Makes the calling thread wait wherever a stream would."},
     {ROW(SYNC_SENDS, switch, sync_sends, "off"),
@@ -65,16 +63,16 @@ static const fy_setting_t table[] = {
          "NVLink gets twice as many. A staged receive that nobody waits for yet takes a quarter."},
 
     {ROW(EAGER_LIMIT, size, eager_limit, "8000"), .most = 64 << 10,
-     .help = "The longest message that is buffered instead of waiting for its receive. A "
-             "[slot](graphs.md#slots) takes at most 16K."},
+     .help = "The longest message that may be [buffered](routes.md#short-messages), so that its "
+             "send need not wait for its receive."},
     {ROW(UNEXPECTED_LIMIT, size, unexpected_limit, "64M"), .most = INT64_MAX,
      .help = "The cap on the payload that a rank holds for messages that no receive has matched."},
     {ROW(STAGING_LIMIT, size, staging_limit, "off"), .most = INT64_MAX,
      .help = "The cap on the staging that a communicator's operations hold. Beyond it a post fails "
              "with `FERRY_ERR_NOMEM`."},
     {ROW(REGISTRATION_LIMIT, size, registration_limit, "32G"), .most = INT64_MAX,
-     .help = "The cap on the device memory that stays [registered](rdma.md#registrations) with the "
-             "NIC between messages. 0 turns the rdma route off."},
+     .help = "The cap on the device memory that stays [registered](routes.md#registrations) with "
+             "the NIC between messages. 0 turns the rdma route off."},
     {ROW(POOL_IDLE, duration, pool_idle, "5s"), .most = FY_NEVER,
      .help = "How long unused staging is kept before it is freed."},
 
@@ -96,7 +94,7 @@ static const fy_setting_t table[] = {
      .help = "Lets `ferry-info --dump PID` query the running process."},
 
     {ROW(NCCL_VERSION, count, nccl_version, "23207"), .least = 20900, .most = 29999,
-     .help = "What [the layer for NCCL programs](migrating.md) reports as NCCL's version."},
+     .help = "What [`ferry-run`](migrating.md) reports as NCCL's version."},
 };
 
 enum {

@@ -15,7 +15,7 @@ set(environment
   PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}:${PROJECT_SOURCE_DIR}/tests/tools PYTHONDONTWRITEBYTECODE=1)
 
 foreach(name abi.Exports abi.Baseline abi.Changes compatibility.Releases
-             cpp.Header layers.Faults layers.Project
+             cpp.Header layers.Faults layers.Project links.Links
              listings.Listings listings.Readme listings.ReadmeOnGpu
              packages.Tarball packages.Deb subproject.FetchContent)
   string(TOLOWER release.${name} test)

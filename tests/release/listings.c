@@ -38,16 +38,8 @@ static void on_a_stream(ferry_comm_t *comm, int rank, int peer, double *grid, fe
     for (int i = 0; i < 12; i++)
         grid[i] = 100 * rank + i;
     CHECK(swap(comm, &grid[1], &grid[0], sizeof *grid, peer, stream) == FERRY_OK);
-    CHECK(shift(comm, &grid[5], &grid[4], sizeof *grid, stream) == FERRY_OK);
     CHECK(ferry_stream_synchronize(stream) == FERRY_OK);
-    CHECK(grid[0] == 100 * peer + 1 && grid[4] == 100 * peer + 5);
-
-    if (rank == 0)
-        CHECK(send_column(comm, &grid[3], 3, 4, peer, stream) == FERRY_OK);
-    else
-        CHECK(ferry_enqueue_recv(comm, grid, 3 * sizeof *grid, peer, 0, stream) == FERRY_OK);
-    CHECK(ferry_stream_synchronize(stream) == FERRY_OK && ferry_comm_status(comm) == FERRY_OK);
-    CHECK(rank == 0 || (grid[0] == 3 && grid[1] == 7 && grid[2] == 11));
+    CHECK(grid[0] == 100 * peer + 1 && ferry_comm_status(comm) == FERRY_OK);
 }
 
 /* The listings wait for their own transfers alone, and rank 1 takes this one only afterwards. */
@@ -58,7 +50,7 @@ static void beside_another_transfer(ferry_comm_t *comm, int rank, int peer, doub
     if (rank == 0)
         CHECK(ferry_isend(comm, unrelated, sizeof unrelated, 1, 99, stream, NULL) == FERRY_OK);
     int in = -1;
-    CHECK(send_receive(comm, &rank, peer, &in, peer, sizeof in, 1) == FERRY_OK && in == peer);
+    CHECK(swap(comm, &rank, &in, sizeof in, peer, ferry_no_stream()) == FERRY_OK && in == peer);
     on_a_stream(comm, rank, peer, grid, stream);
     if (rank == 1)
         CHECK(ferry_recv(comm, unrelated, sizeof unrelated, 0, 99, stream, NULL) == FERRY_OK);
@@ -68,12 +60,9 @@ static void in_batches(ferry_comm_t *comm, int rank, int peer, double *grid, fer
 {
     for (int i = 0; i < 12; i++)
         grid[i] = 100 * rank + i;
-    CHECK(post_then_wait(comm, &grid[1], &grid[0], sizeof *grid, peer, stream) == FERRY_OK);
-    CHECK(pass_right(comm, &grid[3], &grid[4], sizeof *grid, peer, peer, stream) == FERRY_OK);
     CHECK(send_pages(comm, (char *)grid, sizeof *grid, peer, stream) == FERRY_OK);
     CHECK(receive_column(comm, &grid[5], 2, 4, peer, stream) == FERRY_OK);
     CHECK(ferry_flush(comm) == FERRY_OK);
-    CHECK(grid[0] == 100 * peer + 1 && grid[4] == 100 * peer + 3);
     CHECK(grid[5] == 100 * peer + 7 && grid[9] == 100 * peer + 2);
 
     float gradient = (float)rank;
@@ -121,7 +110,7 @@ static void by_address(ferry_comm_t *comm, int rank)
     ferry_comm_t *formed = NULL;
     CHECK(ferry_comm_address(comm, rank, &own) == FERRY_OK);
     CHECK(ferry_all_gather(comm, &own, pair, sizeof own, ferry_no_stream()) == FERRY_OK);
-    CHECK(pair_up(comm, pair, &formed) == FERRY_OK);
+    CHECK(ferry_comm_form(comm, pair, 2, 2, 0, 10000, &formed) == FERRY_OK);
     CHECK(shrink(&formed, pair, 1) == FERRY_OK);
     CHECK(ferry_rank(formed) == rank && ferry_size(formed) == 2);
     CHECK(ferry_comm_destroy(formed) == FERRY_OK);
@@ -146,8 +135,9 @@ int main(void)
     ferry_comm_t *comm = NULL;
     ferry_stream_t stream;
     void *grid = NULL;
-    CHECK(open_device(&cpu) == FERRY_OK && cpu.kind == FERRY_DEVICE_CPU);
     CHECK(join(&comm) == FERRY_OK);
+    cpu = ferry_device_current();
+    CHECK(cpu.kind == FERRY_DEVICE_CPU && ferry_device_open(cpu) == FERRY_OK);
     CHECK(ferry_stream_create(cpu, &stream) == FERRY_OK);
     CHECK(ferry_alloc(cpu, FERRY_MEMORY_DEVICE, 12 * sizeof(double), &grid) == FERRY_OK);
 
