@@ -279,10 +279,15 @@ static void gather_uneven(fy_call_t *call)
     fy_step_run(call);
 }
 
-/* Without slots, peers would still be reading the input as the result replaces it. */
-static bool reduce_in_wait_from_copy(fy_call_t *call, chunk_t to)
+/* Without slots, peers would still be reading an input as the result replaces it. They then get a
+ * copy. */
+static bool reduce_all_in_wait(fy_call_t *call, chunk_t to)
 {
-    if (to.data != call->send.data || !to.bytes || call->size == 1 || !fy_step_may_join(call))
+    bool in_place = to.data == call->send.data && to.bytes;
+    bool may_put = fy_batch_may_put(call->comm, to.bytes, call->tag);
+    if ((!in_place || may_put) && reduce_in_wait(call, NULL, to))
+        return true;
+    if (!in_place || call->size == 1 || !fy_step_may_join(call))
         return false;
     char *copy = fy_local_scratch(call, 1, to.bytes);
     if (!copy)
@@ -297,8 +302,7 @@ static void reduce_small(fy_call_t *call)
     size_t stride = call->send.bytes;
     size_t at = stride > call->bytes ? (size_t)call->rank * call->bytes : 0;
     chunk_t to = {call->recv.data, call->recv.bytes};
-    if (call->size <= FY_RADIX &&
-        (reduce_in_wait(call, NULL, to) || reduce_in_wait_from_copy(call, to)))
+    if (call->size <= FY_RADIX && reduce_all_in_wait(call, to))
         return;
     const char *others = collect(call, stride);
     if (others)

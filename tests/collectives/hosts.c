@@ -24,9 +24,11 @@ static const char *const layouts[] = {"aabbb", "abbbb", "aaaab", "aabcc", "abbab
 TEST(any_layout, .ranks = {5}, .variants = layouts, .flags = TEST_NO_COMM, .seconds = 90)
 {
     join_on_hosts(layouts[job.variant]);
-    site_t site = job.variant % 2 ? site_of(MEMORY_HOST, NO_STREAM, 2 * MIB)
-                                  : site_of(MEMORY_DEVICE, job.stream, 2 * MIB);
-    try_chained(&site, 1600 * KIB);
+    /* The first has two rails of two pieces, and the others several pieces or none. */
+    size_t bytes = job.variant == 0 ? 4200 * KIB : job.variant == 1 ? 2100 * KIB : 1100 * KIB;
+    site_t site = job.variant % 2 ? site_of(MEMORY_HOST, NO_STREAM, bytes + 64 * KIB)
+                                  : site_of(MEMORY_DEVICE, job.stream, bytes + 64 * KIB);
+    try_chained(&site, bytes);
 }
 
 TEST(every_root, .ranks = {4}, .flags = TEST_NO_COMM | TEST_CPU, .seconds = 60)

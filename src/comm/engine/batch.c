@@ -7,6 +7,7 @@
 #include "comm/engine/progress.h"
 #include "comm/memory/device_ctx.h"
 #include "comm/request/handle.h"
+#include "comm/route/slots.h"
 
 void fy_batch_plan(fy_plan_t *plan, bool sends, const void *data, size_t bytes, int peer,
                    int64_t tag)
@@ -53,6 +54,11 @@ ferry_status_t fy_batch_run_joint(ferry_comm_t *comm, fy_plan_t *plans, ferry_re
         fy_batch_plan(plan, plan->sends, plan->buffer.data, plan->buffer.bytes, plan->peer,
                       plan->tag);
     return status == FERRY_OK ? await(comm, requests, count, stream) : status;
+}
+
+bool fy_batch_may_put(const ferry_comm_t *comm, size_t bytes, int64_t tag)
+{
+    return bytes <= fy_slots_limit(comm, tag);
 }
 
 ferry_status_t fy_batch_stream(ferry_comm_t *comm, fy_device_t *device, void **stream)

@@ -11,7 +11,7 @@ enum {
     FY_INBOX_BYTES = 2 << 20, /* CUDA exports no less */
     FY_UNIT_BYTES = 1 << 10,
     FY_INBOX_UNITS = FY_INBOX_BYTES / FY_UNIT_BYTES,
-    FY_SLOT_LIMIT = 16 << 10, /* beyond this, a second copy costs more than it saves */
+    FY_SLOT_LIMIT = 32 << 10,
     FY_RETURNS_AT_ONCE = 32
 };
 

@@ -13,6 +13,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Beyond these, a second copy costs more than it saves. */
+enum {
+    LONGEST_MESSAGE = 16 << 10,
+    LONGEST_STEP = 128 << 10 /* of a collective, for all ranks: one block makes its copies */
+};
+
 typedef struct {
     bool told;           /* a send: that it is in its slot */
     fy_block_t *fetched; /* a receive: pinned memory that holds the message */
@@ -33,12 +39,13 @@ static bool reaches(const fy_pair_t *pair, int kind, const char **reason)
     return false;
 }
 
-/* A program can tell whether its own sends are buffered, and cannot for a collective's. */
-static size_t limit_for(const fy_settings_t *settings, const fy_plan_t *plan)
+/* A program can tell whether its own sends are buffered, so those keep to the eager limit. */
+size_t fy_slots_limit(const ferry_comm_t *comm, int64_t tag)
 {
-    return fy_tag_is_signature(plan->tag) && settings->eager_limit
-               ? FY_SLOT_LIMIT
-               : FY_MIN(settings->eager_limit, FY_SLOT_LIMIT);
+    size_t limit = FY_MIN(comm->core->settings.eager_limit, LONGEST_MESSAGE);
+    if (!limit || !fy_tag_is_signature(tag))
+        return limit;
+    return FY_MAX(limit, FY_MIN(LONGEST_STEP / (size_t)comm->size, FY_SLOT_LIMIT));
 }
 
 fy_slot_use_t fy_slots_prepare_unlocked(ferry_comm_t *comm, const fy_plan_t *plan,
@@ -48,7 +55,7 @@ fy_slot_use_t fy_slots_prepare_unlocked(ferry_comm_t *comm, const fy_plan_t *pla
     const fy_buffer_t *buffer = &plan->buffer;
     fy_device_t *device = buffer->memory.device;
     fy_link_t *link = comm->members[plan->peer].link;
-    bool fits = buffer->bytes <= limit_for(settings, plan);
+    bool fits = buffer->bytes <= fy_slots_limit(comm, plan->tag);
     if (!device || !buffer->bytes || (!fits && !signals) ||
         link->routes[device->kind] != FERRY_ROUTE_IPC || link->locality.same_process ||
         settings->sync_sends || settings->ipc != FY_IPC_ON)
