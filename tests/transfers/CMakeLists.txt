@@ -50,6 +50,12 @@ function(suite name)
   if(NOT arg_PROGRAM)
     set(arg_PROGRAM ferry-test)
   endif()
+  # A suite that kills ranks on a GPU has a twin that polls without MPS; see unit/isolated.c.
+  if(FERRY_HAVE_CUDA AND name MATCHES "^gpu.faults" AND NOT TEST_ISOLATED=on IN_LIST arg_ENV)
+    string(REGEX REPLACE "^ferry-test$" ferry-test-isolated program ${arg_PROGRAM})
+    suite(${name}_poll PROGRAM ${program} ENV ${arg_ENV} FERRY_WAIT=poll TEST_ISOLATED=on
+      CASES ${arg_CASES})
+  endif()
   set(timeout 600)
   if(CMAKE_CROSSCOMPILING)
     set(timeout 3600)
@@ -183,7 +189,7 @@ if(FERRY_SANITIZE)
 endif()
 
 # Without MPS the ranks take turns on the GPU, so each variant has only what is special to it.
-# scripts/gpu-check runs them with FERRY_WAIT=poll too, except gpu.faults*.
+# scripts/gpu-check runs them with FERRY_WAIT=poll too.
 set(one_queue CUDA_DEVICE_MAX_CONNECTIONS=1)
 suite(gpu.default CASES ${routed})
 suite(gpu.one_queue ENV ${one_queue} CASES ${routed} parking cuda.the_legacy cuda.pool)

@@ -20,6 +20,13 @@ if(FERRY_HAVE_CUDA)
   suite(gpu.long_from_ptx FULL ENV CUDA_FORCE_PTX_JIT=1 CASES matrix.a_chain*/2)
 endif()
 
+if(FERRY_HAVE_CUDA)
+  add_library(test_isolated OBJECT isolated.c)
+  target_include_directories(test_isolated PRIVATE ${PROJECT_SOURCE_DIR}/src
+                                                   ${PROJECT_SOURCE_DIR}/include)
+  target_link_options(test_isolated INTERFACE LINKER:--wrap=fy_gpus_taking_turns)
+endif()
+
 # inside_test(<program> source... WRAP function...)
 function(inside_test program)
   cmake_parse_arguments(arg "" "" WRAP ${ARGN})
@@ -29,7 +36,7 @@ function(inside_test program)
   list(TRANSFORM arg_WRAP PREPEND LINKER:--wrap=)
   target_link_options(${program} PRIVATE ${arg_WRAP})
   if(FERRY_HAVE_CUDA)
-    target_link_libraries(${program} PRIVATE CUDA::cudart_static)
+    target_link_libraries(${program} PRIVATE CUDA::cudart_static test_isolated)
   endif()
 endfunction()
 
@@ -121,12 +128,10 @@ suite(gpu.engine PROGRAM ferry-test-engine CASES ${own_cases} ${each_path})
 
 # Under MPS a rank that is killed in a kernel faults the others, so these poll without it.
 if(FERRY_HAVE_CUDA)
-  inside_test(ferry-test-isolated isolated.c WRAP fy_gpus_taking_turns)
+  inside_test(ferry-test-isolated)
   target_link_libraries(ferry-test-isolated PRIVATE test_cases)
-  suite(gpu.faults_polling_peer PROGRAM ferry-test-isolated CASES polling.a_killed)
-  suite(gpu.faults_poll PROGRAM ferry-test-isolated ENV FERRY_WAIT=poll
-    CASES faults.a_killed faults.a_stopped*streaming faults.a_peer_killed*/enqueue
-          faults.a_peer_stopped slots*/exit)
+  suite(gpu.faults_polling_peer PROGRAM ferry-test-isolated ENV TEST_ISOLATED=on
+    CASES polling.a_killed)
 endif()
 
 set(fabric TEST_FABRIC=on UCX_TLS=tcp FERRY_ROUTE=staged)
