@@ -1,8 +1,8 @@
 # The library that stands in for NCCL, and ferry-run. It sees only Ferry's public headers, and lies in
 # a folder that no loader searches.
 add_library(ferry_nccl_objects OBJECT
-  backlog.c calls.c comm.c ending.c engine.c finish.c group.c init.c interface.c launch.c bootstrap.c
-  memory.c query.c report.c root.c settings.c start.c task.c unserved.c)
+  backlog.c bootstrap.c calls.c comm.c ending.c engine.c finish.c group.c init.c interface.c
+  launch.c memory.c query.c report.c root.c settings.c start.c task.c unserved.c)
 target_include_directories(ferry_nccl_objects PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(ferry_nccl_objects PRIVATE -fno-semantic-interposition
   $<$<BOOL:${FERRY_HAVE_STRINGOP_STRATEGY}>:-mstringop-strategy=libcall>)

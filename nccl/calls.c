@@ -50,10 +50,9 @@ static bool is_created(ncclRedOp_t op)
 static ncclResult_t prepare(nl_call_t *call, const char *name, const arguments_t *given)
 {
     ncclComm_t comm = given->comm;
-    ncclResult_t result = nl_comm_enter_ready(comm, name);
+    ncclResult_t result = nl_comm_check_ready(comm, name);
     if (result != ncclSuccess)
         return result;
-    nl_comm_leave(comm);
     if (check_type(given->type, name) != ncclSuccess)
         return ncclInvalidArgument;
     if (given->count > PTRDIFF_MAX / 8)

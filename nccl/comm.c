@@ -94,6 +94,16 @@ ncclResult_t nl_comm_enter_ready(ncclComm_t comm, const char *call)
     return result;
 }
 
+ncclResult_t nl_comm_check_ready(ncclComm_t comm, const char *call)
+{
+    if (comm && !comm->closed && comm->ferry)
+        return ncclSuccess;
+    ncclResult_t result = nl_comm_enter_ready(comm, call);
+    if (result == ncclSuccess)
+        nl_comm_leave(comm);
+    return result;
+}
+
 /* ---- Failure ---- */
 
 static bool keep_failure(ncclComm_t comm, ncclResult_t result, const char *why)

@@ -53,6 +53,9 @@ static inline void nl_comm_leave(ncclComm_t comm)
     comm->calls--;
 }
 
+/* Enough to read what its start has set, which lasts as long as the handle is worth anything. */
+ncclResult_t nl_comm_check_ready(ncclComm_t comm, const char *call);
+
 /* Keeps the first failure, and prints it. */
 void nl_comm_fail(ncclComm_t comm, const nl_error_t *error);
 

@@ -13,11 +13,13 @@ typedef struct {
     int depth;
     ncclResult_t error;
     bool in_progress;
+    size_t few; /* calls in `first_calls`, until there are too many and all go to `calls` */
     array_t calls, reductions, comms;
     nl_task_t *tasks;
 } group_t;
 
 static _Thread_local group_t current;
+static _Thread_local nl_call_t first_calls[NL_FEW_CALLS];
 
 /* NULL without memory. */
 static void *append(array_t *array, size_t item_bytes)
@@ -40,15 +42,27 @@ ncclResult_t nl_group_note(ncclResult_t result)
     return result;
 }
 
-ncclResult_t nl_group_add_call(nl_call_t *call)
+static ncclResult_t keep_call(const nl_call_t *call)
 {
-    if (!current.depth)
-        return nl_launch(call, 1);
     nl_call_t *kept = append(&current.calls, sizeof *kept);
     if (!kept)
         return nl_group_note(nl_refuse(ncclSystemError, call->name, "out of memory"));
     *kept = *call;
     return ncclSuccess;
+}
+
+ncclResult_t nl_group_add_call(nl_call_t *call)
+{
+    if (!current.depth)
+        return nl_launch_one(call);
+    if (!current.calls.count && current.few < NL_FEW_CALLS) {
+        first_calls[current.few++] = *call;
+        return ncclSuccess;
+    }
+    for (size_t i = 0; i < current.few; i++)
+        keep_call(&first_calls[i]); /* the group's end returns a failure */
+    current.few = 0;
+    return keep_call(call);
 }
 
 /* Frees the task. If it has failed, its communicator goes too. */
@@ -126,8 +140,9 @@ static ncclResult_t join_tasks(nl_task_t *tasks, ncclResult_t result)
 static ncclResult_t end(group_t group)
 {
     ncclResult_t result = join_tasks(group.tasks, group.error);
-    if (result == ncclSuccess && group.calls.count)
-        result = nl_launch(group.calls.items, group.calls.count);
+    if (result == ncclSuccess && (group.few || group.calls.count))
+        result =
+            nl_launch(group.few ? first_calls : group.calls.items, group.few + group.calls.count);
     for (size_t i = 0; i < group.reductions.count; i++) {
         ferry_reduction_t reduction = ((ferry_reduction_t *)group.reductions.items)[i];
         ncclResult_t its = nl_group_destroy_reduction(reduction, "ncclRedOpDestroy");

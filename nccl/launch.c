@@ -4,7 +4,6 @@
 #include <string.h>
 
 enum {
-    FEW_CALLS = 8,          /* need no memory from malloc */
     LAST_DEFAULT_STREAM = 2 /* cudaStreamPerThread */
 };
 
@@ -270,38 +269,73 @@ static void await_requests(part_t *part)
 
 /* ---- The whole ---- */
 
+static inline void begin(part_t *part, bool is_alone, ferry_device_t *before)
+{
+    enter(part);
+    choose_device(part, before);
+    for (size_t i = 1; !part->result && i < part->stream_count; i++)
+        note(part, follow(*part->streams, part->streams[i]));
+    copy_for_broadcasts(part);
+    start_transfers(part, is_alone && !part->collective_count);
+}
+
+static ncclResult_t restore_device(ferry_device_t before, ncclResult_t result)
+{
+    if (before.kind == FERRY_DEVICE_CUDA)
+        ferry.device_set_current(before);
+    return result;
+}
+
+/* The usual case: all calls are on one communicator. */
+static ncclResult_t run_alone(part_t *part)
+{
+    ferry_device_t before = {0};
+    begin(part, true, &before);
+    start_collectives(part, true);
+    await_requests(part);
+    return restore_device(before, leave(part));
+}
+
 static ncclResult_t run_parts(part_t *parts, size_t count)
 {
+    if (count == 1)
+        return run_alone(parts);
     part_t *const end = parts + count;
     ferry_device_t before = {0};
     ncclResult_t result = ncclSuccess;
     size_t with_collectives = 0;
     for (part_t *part = parts; part < end; part++) {
-        enter(part);
-        choose_device(part, &before);
-        for (size_t i = 1; !part->result && i < part->stream_count; i++)
-            note(part, follow(*part->streams, part->streams[i]));
-        copy_for_broadcasts(part);
-        start_transfers(part, count == 1 && !part->collective_count);
+        begin(part, false, &before);
         with_collectives += part->collective_count > 0;
     }
     for (part_t *part = parts; with_collectives && part < end; part++) {
-        if (count > 1)
-            choose_device(part, &before);
+        choose_device(part, &before);
         start_collectives(part, with_collectives == 1);
     }
     for (part_t *part = parts; with_collectives > 1 && part < end; part++)
         await_neighbours(part, parts, count);
     for (part_t *part = parts; part < end; part++) {
-        if (count > 1)
-            choose_device(part, &before);
+        choose_device(part, &before);
         await_requests(part);
         ncclResult_t its = leave(part);
         result = result ? result : its;
     }
-    if (before.kind == FERRY_DEVICE_CUDA)
-        ferry.device_set_current(before);
-    return result;
+    return restore_device(before, result);
+}
+
+ncclResult_t nl_launch_one(nl_call_t *call)
+{
+    ferry_request_t request;
+    part_t part = {.name = call->name,
+                   .comm = call->comm,
+                   .streams = &call->stream,
+                   .stream_count = 1,
+                   .ops = &call->op,
+                   .op_count = call->is_transfer,
+                   .collectives = &call->collective,
+                   .collective_count = !call->is_transfer,
+                   .requests = &request};
+    return run_alone(&part);
 }
 
 static ncclResult_t launch_many(nl_call_t *calls, size_t count)
@@ -325,13 +359,13 @@ static ncclResult_t launch_many(nl_call_t *calls, size_t count)
 
 ncclResult_t nl_launch(nl_call_t *calls, size_t count)
 {
-    if (count > FEW_CALLS)
+    if (count > NL_FEW_CALLS)
         return launch_many(calls, count);
-    part_t parts[FEW_CALLS];
-    ferry_stream_t streams[FEW_CALLS];
-    ferry_op_t ops[FEW_CALLS];
-    ferry_collective_t collectives[FEW_CALLS];
-    ferry_request_t requests[FEW_CALLS];
+    part_t parts[NL_FEW_CALLS];
+    ferry_stream_t streams[NL_FEW_CALLS];
+    ferry_op_t ops[NL_FEW_CALLS];
+    ferry_collective_t collectives[NL_FEW_CALLS];
+    ferry_request_t requests[NL_FEW_CALLS];
     room_t room = {parts, streams, ops, collectives, requests};
     return run_parts(parts, sort_calls(calls, count, room));
 }

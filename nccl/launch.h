@@ -7,6 +7,10 @@
 
 #include "comm.h"
 
+enum {
+    NL_FEW_CALLS = 8 /* in a group, need no memory from malloc */
+};
+
 /* A checked call, in Ferry's terms. */
 typedef struct {
     const char *name;
@@ -18,6 +22,8 @@ typedef struct {
         ferry_collective_t collective; /* a broadcast's root first copies `send` to `recv` */
     };
 } nl_call_t;
+
+ncclResult_t nl_launch_one(nl_call_t *call);
 
 /* Clears each call's `comm` on the way. */
 ncclResult_t nl_launch(nl_call_t *calls, size_t count);

@@ -41,14 +41,9 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state)
 }
 NCCL_TWIN(ncclCommGetAsyncError);
 
-/* What it then reads does not change, and lasts as long as the handle is worth anything. */
 static ncclResult_t check(ncclComm_t comm, const void *output, const char *call)
 {
-    ncclResult_t result =
-        output ? nl_comm_enter_ready(comm, call) : nl_refuse_null(call, "the output");
-    if (result == ncclSuccess)
-        nl_comm_leave(comm);
-    return result;
+    return output ? nl_comm_check_ready(comm, call) : nl_refuse_null(call, "the output");
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int *size)
@@ -99,13 +94,14 @@ NCCL_TWIN(ncclCommQueryProperties);
 
 ncclTeam_t ncclTeamWorld(ncclComm_t comm)
 {
-    return check(comm, &comm, __func__) ? (ncclTeam_t){0} : (ncclTeam_t){comm->size, comm->rank, 1};
+    return nl_comm_check_ready(comm, __func__) ? (ncclTeam_t){0}
+                                               : (ncclTeam_t){comm->size, comm->rank, 1};
 }
 NCCL_TWIN(ncclTeamWorld);
 
 ncclTeam_t ncclTeamLsa(ncclComm_t comm)
 {
-    return check(comm, &comm, __func__) ? (ncclTeam_t){0} : (ncclTeam_t){1, 0, 1};
+    return nl_comm_check_ready(comm, __func__) ? (ncclTeam_t){0} : (ncclTeam_t){1, 0, 1};
 }
 NCCL_TWIN(ncclTeamLsa);
 
@@ -117,12 +113,12 @@ NCCL_TWIN(ncclTeamRail);
 
 int ncclTeamRankToLsa(ncclComm_t comm, ncclTeam_t team, int rank)
 {
-    return check(comm, &comm, __func__) ? -1 : (rank - team.rank) * team.stride;
+    return nl_comm_check_ready(comm, __func__) ? -1 : (rank - team.rank) * team.stride;
 }
 NCCL_TWIN(ncclTeamRankToLsa);
 
 int ncclTeamRankToWorld(ncclComm_t comm, ncclTeam_t team, int rank)
 {
-    return check(comm, &comm, __func__) ? -1 : comm->rank + (rank - team.rank) * team.stride;
+    return nl_comm_check_ready(comm, __func__) ? -1 : comm->rank + (rank - team.rank) * team.stride;
 }
 NCCL_TWIN(ncclTeamRankToWorld);

@@ -13,6 +13,7 @@
 
 enum {
     BATCHES = 21,
+    LONGEST_BUFFERED = 512 << 10,
     LARGEST = 16 << 20
 };
 
@@ -47,18 +48,32 @@ static void all_reduce(bool by_layer, size_t bytes)
         MUST(ferry_all_reduce(direct, out, in, bytes / 4, FERRY_INT32, FERRY_SUM, stream));
 }
 
-/* There and back. The layer copies a short send aside, which ferry_enqueue_send does not promise.
- */
-static void ping_pong(bool by_layer, size_t bytes)
+static void there_and_back(bool by_layer, size_t bytes, bool buffered)
 {
+    ferry_op_t send = {sizeof send, FERRY_OP_SEND, FERRY_OP_BUFFERED, out, bytes, .peer = !rank};
     for (int sender = 0; rank < 2 && sender < 2; sender++) {
         if (by_layer)
             MUST(rank == sender ? ncclSend(out, bytes, ncclInt8, !rank, layer, stream.handle)
                                 : ncclRecv(in, bytes, ncclInt8, !rank, layer, stream.handle));
+        else if (rank == sender && buffered)
+            MUST(ferry_post(direct, &send, 1, stream, NULL));
         else
             MUST(rank == sender ? ferry_enqueue_send(direct, out, bytes, !rank, 0, stream)
                                 : ferry_enqueue_recv(direct, in, bytes, !rank, 0, stream));
     }
+}
+
+/* The layer's short sends end without their receives, which ferry_enqueue_send does not promise.
+ * So this counts the price of that too: a second copy, and the hosts in the hop. */
+static void ping_pong(bool by_layer, size_t bytes)
+{
+    there_and_back(by_layer, bytes, false);
+}
+
+/* With the calls that keep the same promise. */
+static void buffered_ping_pong(bool by_layer, size_t bytes)
+{
+    there_and_back(by_layer, bytes, bytes <= LONGEST_BUFFERED);
 }
 
 static double time_batch(void (*work)(bool, size_t), bool by_layer, size_t bytes)
@@ -122,6 +137,7 @@ int main(void)
     measure("exchange", exchange);
     measure("allreduce", all_reduce);
     measure("pingpong", ping_pong);
+    measure("buffered", buffered_ping_pong);
     MUST(ncclCommDestroy(layer));
     MUST(ferry_comm_destroy(direct));
     return 0;

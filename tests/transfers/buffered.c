@@ -43,6 +43,8 @@ TEST(what_cannot_be_copied_is_refused, .ranks = {1})
     ERROR_SAYS("FERRY_OP_BUFFERED takes device memory");
     op = buffered_send(buffer_new(MEMORY_DEVICE, 8), 0);
     STATUS(ferry_post(job.comm, &op, 1, NO_STREAM, NULL), FERRY_ERR_UNSUPPORTED);
+    STATUS(ferry_enqueue_batch(job.comm, &op, 1, job.stream), FERRY_ERR_INVALID);
+    ERROR_SAYS("only ferry_post");
     op.kind = FERRY_OP_RECV;
     STATUS(ferry_post(job.comm, &op, 1, job.stream, NULL), FERRY_ERR_INVALID);
     ERROR_SAYS("FERRY_OP_RECV");

@@ -12,7 +12,8 @@
 #include <stdlib.h>
 
 enum {
-    LARGEST_OP = 4096
+    LARGEST_OP = 4096,
+    FEW_OPS = 4 /* need no memory from malloc */
 };
 
 typedef struct {
@@ -112,7 +113,7 @@ static ferry_status_t read_claim(ferry_comm_t *comm, ferry_claim_t claim, fy_pla
 }
 
 static ferry_status_t read_op(ferry_comm_t *comm, const ferry_op_t *op, size_t stride,
-                              bool has_handle, fy_plan_t *plan)
+                              const call_t *call, fy_plan_t *plan)
 {
     if (op->struct_size != stride)
         return fy_fail(FERRY_ERR_INVALID, "struct_size differs from that of ops[0]");
@@ -128,10 +129,12 @@ static ferry_status_t read_op(ferry_comm_t *comm, const ferry_op_t *op, size_t s
                        "it sets a field that this version of Ferry does not have");
     bool sends = op->kind == FERRY_OP_SEND;
     fy_plan_init(plan, sends, op->buffer, op->bytes, op->peer, op->tag,
-                 !has_handle || (op->flags & FERRY_OP_EXACT));
+                 !call->request || (op->flags & FERRY_OP_EXACT));
     plan->buffered = op->flags & FERRY_OP_BUFFERED;
     if (plan->buffered && !sends)
         return fy_fail(FERRY_ERR_INVALID, "FERRY_OP_BUFFERED is set, but kind is FERRY_OP_RECV");
+    if (plan->buffered && call->form != FY_POST_ONLY)
+        return fy_fail(FERRY_ERR_INVALID, "FERRY_OP_BUFFERED is set, which only ferry_post takes");
     ferry_status_t status = op->claim.id ? read_claim(comm, op->claim, plan)
                                          : fy_check_address(comm, op->peer, op->tag, !sends);
     return status == FERRY_OK ? fy_shape_read(op, &plan->buffer) : status;
@@ -181,13 +184,18 @@ static ferry_status_t batch(ferry_comm_t *comm, const ferry_op_t *ops, size_t co
     ferry_status_t status = check_batch(comm, ops, count);
     if (status != FERRY_OK || !count)
         return status;
-    /* Behind the plans is room for the handles that a wait may need. */
-    fy_plan_t *plans = malloc(count * (sizeof *plans + sizeof(ferry_request_t)));
+    /* A wait needs handles too. In memory from malloc they lie behind the plans. */
+    struct {
+        fy_plan_t plans[FEW_OPS];
+        ferry_request_t requests[FEW_OPS];
+    } few;
+    fy_plan_t *plans =
+        count <= FEW_OPS ? few.plans : malloc(count * (sizeof *plans + sizeof(ferry_request_t)));
     if (!plans)
         return fy_fail_memory("a batch");
     for (size_t i = 0; status == FERRY_OK && i < count; i++) {
         const void *op = (const char *)ops + i * ops->struct_size;
-        status = read_op(comm, op, ops->struct_size, call->request, &plans[i]);
+        status = read_op(comm, op, ops->struct_size, call, &plans[i]);
         if (status != FERRY_OK)
             fy_set_error("ops[%zu]: %s", i, ferry_last_error());
     }
@@ -195,10 +203,13 @@ static ferry_status_t batch(ferry_comm_t *comm, const ferry_op_t *ops, size_t co
         fy_trace_push(call->name);
         status = call->form == FY_POST_ONLY
                      ? fy_post_unlocked(comm, plans, count, stream, call->form, call->request, NULL)
-                     : post_and_wait(comm, plans, (void *)(plans + count), count, stream);
+                     : post_and_wait(comm, plans,
+                                     count <= FEW_OPS ? few.requests : (void *)(plans + count),
+                                     count, stream);
         fy_trace_pop();
     }
-    free(plans);
+    if (count > FEW_OPS)
+        free(plans);
     return status;
 }
 
