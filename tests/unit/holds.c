@@ -26,6 +26,16 @@ static buffer_t join_and_warm_up(void)
     return buffer;
 }
 
+/* Rank 0's whole part, once rank 1 has signalled. False on that. */
+static bool sends_too_little(buffer_t buffer, int64_t tag)
+{
+    if (job.rank != 0)
+        return false;
+    test_await(0, 1);
+    OK(ferry_send(job.comm, buffer.data, buffer.bytes - 1, 1, tag, NO_STREAM));
+    return true;
+}
+
 static void await_failure(ferry_status_t expected)
 {
     for (int64_t end = test_now_ms() + job.patience_ms;
@@ -46,11 +56,8 @@ TEST(a_wrong_size_holds_a_stream_that_waits, .ranks = {2}, .variants = size_name
      .flags = TEST_NO_COMM | TEST_ASYNC)
 {
     buffer_t buffer = join_and_warm_up();
-    if (job.rank == 0) {
-        test_await(0, 1);
-        OK(ferry_send(job.comm, buffer.data, buffer.bytes - 1, 1, 0, NO_STREAM));
+    if (sends_too_little(buffer, 0))
         return;
-    }
     OK(ferry_enqueue_recv(job.comm, buffer.data, buffer.bytes, 0, 0, job.stream));
     flag_t mark = stream_mark(job.stream);
     test_signal(0);
@@ -88,11 +95,8 @@ TEST(replays_are_held_and_pass_after_the_abort, .ranks = {2}, .variants = size_n
      .flags = TEST_NO_COMM | TEST_ASYNC)
 {
     buffer_t buffer = join_and_warm_up();
-    if (job.rank == 0) {
-        test_await(0, 1);
-        OK(ferry_send(job.comm, buffer.data, buffer.bytes - 1, 1, 0, NO_STREAM));
+    if (sends_too_little(buffer, 0))
         return;
-    }
     record_begin();
     for (int i = 0; i < 2; i++)
         OK(ferry_enqueue_recv(job.comm, buffer.data, buffer.bytes, 0, 0, job.stream));
@@ -110,11 +114,8 @@ TEST(a_replay_after_the_failure_is_held_until_the_destroy, .ranks = {2}, .varian
      .flags = TEST_NO_COMM | TEST_ASYNC)
 {
     buffer_t buffer = join_and_warm_up();
-    if (job.rank == 0) {
-        test_await(0, 1);
-        OK(ferry_send(job.comm, buffer.data, buffer.bytes - 1, 1, 1, NO_STREAM));
+    if (sends_too_little(buffer, 1))
         return;
-    }
     record_begin();
     OK(ferry_enqueue_recv(job.comm, buffer.data, buffer.bytes, 0, 0, job.stream));
     recording_t *graph = record_end();

@@ -30,26 +30,18 @@ static ferry_status_t await(ferry_status_t posted, const ferry_request_t *reques
     return posted == FERRY_OK ? ferry_wait(job.comm, *request, job.patience_ms, NULL) : posted;
 }
 
-ferry_status_t put_as(way_t way, ferry_key_t key, const ferry_block_t *blocks, size_t count,
-                      uint32_t signal)
+ferry_status_t access_as(way_t way, bool puts, ferry_key_t key, const ferry_block_t *blocks,
+                         size_t count, uint32_t signal)
 {
     ferry_request_t request;
-    if (way == BY_REQUEST)
-        return await(ferry_iput(job.comm, key, blocks, count, signal, job.stream, &request),
-                     &request);
-    return (way == BY_THREAD ? ferry_put : ferry_enqueue_put)(job.comm, key, blocks, count, signal,
+    if (way == BY_THREAD)
+        return (puts ? ferry_put : ferry_get)(job.comm, key, blocks, count, signal, job.stream);
+    if (way == BY_STREAM)
+        return (puts ? ferry_enqueue_put : ferry_enqueue_get)(job.comm, key, blocks, count, signal,
                                                               job.stream);
-}
-
-ferry_status_t get_as(way_t way, ferry_key_t key, const ferry_block_t *blocks, size_t count,
-                      uint32_t signal)
-{
-    ferry_request_t request;
-    if (way == BY_REQUEST)
-        return await(ferry_iget(job.comm, key, blocks, count, signal, job.stream, &request),
-                     &request);
-    return (way == BY_THREAD ? ferry_get : ferry_enqueue_get)(job.comm, key, blocks, count, signal,
-                                                              job.stream);
+    return await((puts ? ferry_iput : ferry_iget)(job.comm, key, blocks, count, signal, job.stream,
+                                                  &request),
+                 &request);
 }
 
 ferry_status_t wait_as(way_t way, ferry_key_t key, uint32_t count)

@@ -27,10 +27,10 @@ typedef enum {
 extern const char *const way_names[];
 
 /* On job.stream. They return when that or this thread has been made to wait. */
-ferry_status_t put_as(way_t way, ferry_key_t key, const ferry_block_t *blocks, size_t count,
-                      uint32_t signal);
-ferry_status_t get_as(way_t way, ferry_key_t key, const ferry_block_t *blocks, size_t count,
-                      uint32_t signal);
+ferry_status_t access_as(way_t way, bool puts, ferry_key_t key, const ferry_block_t *blocks,
+                         size_t count, uint32_t signal);
+#define put_as(way, ...) access_as(way, true, __VA_ARGS__)
+#define get_as(way, ...) access_as(way, false, __VA_ARGS__)
 ferry_status_t wait_as(way_t way, ferry_key_t key, uint32_t count);
 
 static inline ferry_block_t block_of(buffer_t buffer)

@@ -2,6 +2,19 @@
 
 #include <inttypes.h>
 
+static ferry_status_t refuse_rank(const ferry_comm_t *comm, const char *name, int rank)
+{
+    return fy_fail(FERRY_ERR_INVALID, "%s %d is out of range: the ranks are 0 to %d", name, rank,
+                   comm->size - 1);
+}
+
+ferry_status_t fy_check_rank(const ferry_comm_t *comm, const char *name, int rank)
+{
+    if (fy_check_comm(comm) != FERRY_OK)
+        return FERRY_ERR_INVALID;
+    return rank < 0 || rank >= comm->size ? refuse_rank(comm, name, rank) : FERRY_OK;
+}
+
 ferry_status_t fy_check_address(const ferry_comm_t *comm, int peer, int64_t tag, bool wildcards)
 {
     if (fy_check_comm(comm) != FERRY_OK)
@@ -11,8 +24,7 @@ ferry_status_t fy_check_address(const ferry_comm_t *comm, int peer, int64_t tag,
     if (!wildcards && tag == FERRY_ANY_TAG)
         return fy_fail(FERRY_ERR_INVALID, "tag is FERRY_ANY_TAG, which only a receive can take");
     if (peer < FERRY_NO_PEER || peer >= comm->size)
-        return fy_fail(FERRY_ERR_INVALID, "peer %d is out of range: the ranks are 0 to %d", peer,
-                       comm->size - 1);
+        return refuse_rank(comm, "peer", peer);
     if (tag < FERRY_ANY_TAG)
         return fy_fail(FERRY_ERR_INVALID, "tag %" PRId64 " is negative", tag);
     return FERRY_OK;

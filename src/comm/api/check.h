@@ -4,7 +4,8 @@
 
 #include "comm/request/comm.h"
 
-/* These two check the communicator too, as fy_check_comm does. */
+/* These three check the communicator too, as fy_check_comm does. */
+ferry_status_t fy_check_rank(const ferry_comm_t *comm, const char *name, int rank);
 ferry_status_t fy_check_address(const ferry_comm_t *comm, int peer, int64_t tag, bool wildcards);
 ferry_status_t fy_check_timeout(const ferry_comm_t *comm, int64_t timeout_ms);
 

@@ -1,7 +1,7 @@
 /* The public calls that make a communicator and end it. */
 #include "comm/api/check.h"
 #include "comm/engine/close.h"
-#include "comm/engine/let_go.h"
+#include "comm/engine/failure.h"
 #include "comm/engine/lifecycle.h"
 #include "comm/engine/progress.h"
 #include "comm/route/routes.h"
@@ -141,7 +141,7 @@ ferry_status_t ferry_comm_abort(ferry_comm_t *comm)
     fy_progress_poll(fy_engine_of(comm)); /* what has been put into slots counts as buffered */
     comm->status_seen = true;
     comm->aborts++;
-    fy_comm_let_go(comm);
+    fy_comm_release_streams(comm);
     fy_comm_fail(comm, FERRY_ERR_ABORTED, "ferry_comm_abort was called");
     return fy_call_leave(comm, FERRY_OK);
 }

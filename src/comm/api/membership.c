@@ -1,19 +1,16 @@
 /* The public calls on addresses. */
 #include "comm/api/check.h"
 #include "comm/engine/form.h"
-#include "runtime/backends.h"
+#include "comm/engine/progress.h"
 
 #include <stdlib.h>
 
 ferry_status_t ferry_comm_address(ferry_comm_t *comm, int rank, ferry_address_t *address)
 {
-    if (fy_check_comm(comm) != FERRY_OK)
+    if (fy_check_rank(comm, "rank", rank) != FERRY_OK)
         return FERRY_ERR_INVALID;
     if (!address)
         return fy_fail(FERRY_ERR_INVALID, "address is NULL");
-    if (rank < 0 || rank >= comm->size)
-        return fy_fail(FERRY_ERR_INVALID, "rank %d is out of range: the ranks are 0 to %d", rank,
-                       comm->size - 1);
     fy_address_t found;
     if (rank == comm->rank) {
         ferry_status_t status = fy_form_address_unlocked(fy_engine_of(comm), &found);
@@ -80,14 +77,10 @@ ferry_status_t ferry_comm_form(ferry_comm_t *base, const ferry_address_t *addres
         .epoch = epoch,
         .timeout = timeout_ms ? fy_from_ms(timeout_ms) : base->core->settings.bootstrap_timeout,
     };
-    fy_trace_push(__func__);
-    base->callers++;
+    fy_call_enter_unlocked(base, __func__);
     ferry_status_t status = read_addresses(base, addresses, parsed, &agreement);
     if (status == FERRY_OK)
         status = fy_form_unlocked(base, &agreement, comm);
-    base->callers--;
     free(parsed);
-    fy_log_flush();
-    fy_trace_pop();
-    return status;
+    return fy_call_leave_unlocked(base, status);
 }

@@ -178,7 +178,7 @@ ferry_status_t ferry_flush(ferry_comm_t *comm)
         return FERRY_ERR_INVALID;
     fy_call_enter(comm, __func__);
     if (comm->windows)
-        fy_engine_of(comm)->windows.hooks->catch_up_may_unlock(comm);
+        comm->requests->window_hooks->catch_up_may_unlock(comm);
     flushing_t flushing = {comm, comm->detachments};
     FY_EACH (node, &comm->detached) {
         fy_op_t *op = FY_OWNER(node, fy_op_t, flush.node);

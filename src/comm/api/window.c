@@ -10,21 +10,6 @@
 #include "comm/window/revoke.h"
 #include "comm/window/rma_request.h"
 
-/* These two bracket a call that takes the lock only now and then. */
-static void enter(ferry_comm_t *comm, const char *name)
-{
-    fy_trace_push(name);
-    comm->callers++;
-}
-
-static ferry_status_t leave(ferry_comm_t *comm, ferry_status_t status)
-{
-    comm->callers--;
-    fy_log_flush();
-    fy_trace_pop();
-    return status;
-}
-
 static ferry_status_t check_list(const char *name, const void *list, size_t count)
 {
     if (count > FERRY_BLOCKS_MAX)
@@ -81,8 +66,8 @@ ferry_status_t ferry_window_create(ferry_comm_t *comm, void *base, size_t bytes,
         return FERRY_ERR_INVALID;
     if (!window)
         return fy_fail(FERRY_ERR_INVALID, "window is NULL");
-    enter(comm, __func__);
-    return leave(comm, fy_window_create_unlocked(comm, base, bytes, window));
+    fy_call_enter_unlocked(comm, __func__);
+    return fy_call_leave_unlocked(comm, fy_window_create_unlocked(comm, base, bytes, window));
 }
 
 ferry_status_t ferry_window_destroy(ferry_window_t *window)
@@ -107,17 +92,16 @@ ferry_status_t ferry_grant(ferry_window_t *window, int peer, const ferry_range_t
     if (!window || !key)
         return fy_fail(FERRY_ERR_INVALID, "%s is NULL", window ? "key" : "window");
     ferry_comm_t *comm = window->comm;
-    if (fy_check_comm(comm) != FERRY_OK || check_list("ranges", ranges, count) != FERRY_OK)
+    if (fy_check_rank(comm, "peer", peer) != FERRY_OK ||
+        check_list("ranges", ranges, count) != FERRY_OK)
         return FERRY_ERR_INVALID;
-    if (peer < 0 || peer >= comm->size)
-        return fy_fail(FERRY_ERR_INVALID, "peer %d is out of range: the ranks are 0 to %d", peer,
-                       comm->size - 1);
     if (rights & ~(FERRY_MAY_GET | FERRY_MAY_PUT))
         return fy_fail(FERRY_ERR_INVALID, "rights 0x%x are not all known", rights);
     ferry_range_t whole = {0, window->bytes};
-    enter(comm, __func__);
-    return leave(comm, fy_grant_create_unlocked(window, peer, ranges ? ranges : &whole,
-                                                ranges ? count : 1, rights, key));
+    fy_call_enter_unlocked(comm, __func__);
+    return fy_call_leave_unlocked(comm,
+                                  fy_grant_create_unlocked(window, peer, ranges ? ranges : &whole,
+                                                           ranges ? count : 1, rights, key));
 }
 
 ferry_status_t ferry_revoke(ferry_comm_t *comm, ferry_key_t key, ferry_request_t *request)
@@ -135,9 +119,10 @@ static ferry_status_t wait_signal(const char *name, ferry_key_t key, uint32_t co
         return FERRY_ERR_INVALID;
     access->desc =
         (fy_rma_desc_t){.opcode = FY_RMA_WAIT, .peer = key.peer, .key = key.id, .amount = count};
-    enter(access->comm, name);
+    fy_call_enter_unlocked(access->comm, name);
     ferry_status_t status = settle_form(access);
-    return leave(access->comm, status == FERRY_OK ? fy_counter_wait_unlocked(access) : status);
+    return fy_call_leave_unlocked(access->comm,
+                                  status == FERRY_OK ? fy_counter_wait_unlocked(access) : status);
 }
 
 ferry_status_t ferry_wait_signal(ferry_comm_t *comm, ferry_key_t key, uint32_t count)
@@ -203,19 +188,19 @@ static ferry_status_t move(const char *name, fy_rma_opcode_t opcode, ferry_key_t
         return FERRY_ERR_INVALID;
     access->desc =
         (fy_rma_desc_t){.opcode = opcode, .peer = key.owner, .key = key.id, .amount = signal};
-    enter(comm, name);
+    fy_call_enter_unlocked(comm, name);
     ferry_status_t status = settle_form(access);
     if (status == FERRY_OK)
         status = find_rkey(comm, key, &rkey);
     if (status != FERRY_OK)
-        return leave(comm, status);
+        return fy_call_leave_unlocked(comm, status);
     status = check_blocks(access, rkey->packed);
     if (status == FERRY_OK)
         status = fy_mapped_access_unlocked(access, rkey);
     if (status == FERRY_PENDING)
         status = fy_rma_request_unlocked(access);
     fy_rkey_release_unlocked(comm, rkey);
-    return leave(comm, status);
+    return fy_call_leave_unlocked(comm, status);
 }
 
 #define ACCESS(how, handle)                                                                        \
@@ -294,7 +279,7 @@ ferry_status_t ferry_key_view(ferry_comm_t *comm, ferry_key_t key, ferry_stream_
     ferry_view_t made = {0};
     fy_rkey_t *rkey;
     fy_stream_t on;
-    enter(comm, __func__);
+    fy_call_enter_unlocked(comm, __func__);
     ferry_status_t status = resolve(comm, stream, &on);
     if (status == FERRY_OK && key.peer == comm->rank &&
         (status = find_rkey(comm, key, &rkey)) == FERRY_OK) {
@@ -305,5 +290,5 @@ ferry_status_t ferry_key_view(ferry_comm_t *comm, ferry_key_t key, ferry_stream_
         status = fy_counter_view_unlocked(comm, key, on.device, &made);
     if (status == FERRY_OK)
         *view = made;
-    return leave(comm, status);
+    return fy_call_leave_unlocked(comm, status);
 }

@@ -1,8 +1,8 @@
 #include "comm/engine/close.h"
 
+#include "comm/engine/failure.h"
 #include "comm/engine/graph.h"
 #include "comm/engine/job_queue.h"
-#include "comm/engine/let_go.h"
 #include "comm/engine/progress.h"
 #include "comm/engine/replay.h"
 #include "comm/request/claim.h"
@@ -18,30 +18,12 @@
 /* For a peer to answer, when no message depends on it. */
 #define COURTESY FY_SECOND
 
-void fy_comm_wind_up(ferry_comm_t *comm)
-{
-    /* No call may be there to return this to, and the stream is about to run on bad data. */
-    bool asked_for = comm->status == FERRY_ERR_ABORTED || comm->status == FERRY_ERR_CANCELED;
-    fy_log_later(asked_for ? FERRY_LOG_INFO : FERRY_LOG_ERROR,
-                 "the communicator has failed on rank %d%s: %s", comm->rank,
-                 comm->holds_streams ? ", and holds its streams until it is aborted" : "",
-                 fy_comm_why(comm));
-    fy_members_tell(comm);
-    fy_review_windows(comm);
-    FY_EACH (node, &comm->ops)
-        fy_op_end(FY_OWNER(node, fy_op_t, node), comm->status, fy_comm_why(comm));
-    if (!comm->holds_streams)
-        fy_graphs_close(comm, false);
-    fy_unexpected_purge(comm, FERRY_ANY_PEER, true);
-    fy_core_notify(comm->core);
-}
-
 void fy_comm_remove(ferry_comm_t *comm)
 {
     fy_unexpected_purge(comm, FERRY_ANY_PEER, true);
     fy_graphs_close(comm, true);
     if (comm->windows)
-        fy_engine_of(comm)->windows.hooks->free(comm);
+        comm->requests->window_hooks->free(comm);
     fy_ops_orphan(comm);
     fy_comm_free(comm);
 }
@@ -238,8 +220,8 @@ static void fail_stuck_links(ferry_comm_t *comm)
 ferry_status_t fy_comm_close_may_unlock(ferry_comm_t *comm, fy_text_t *why)
 {
     int64_t deadline = fy_uptime_after(comm->core, fy_timeout_under(&fy_terms, comm->core));
-    fy_comm_let_go(comm);
-    const fy_window_hooks_t *windows = comm->windows ? fy_engine_of(comm)->windows.hooks : NULL;
+    fy_comm_release_streams(comm);
+    const fy_window_hooks_t *windows = comm->windows ? comm->requests->window_hooks : NULL;
     if (windows) {
         windows->catch_up_may_unlock(comm);
         windows->revoke_all(comm);

@@ -1,11 +1,8 @@
-/* The end of a communicator, by failure or by ferry_comm_destroy. */
+/* The end of a communicator: ferry_comm_destroy. */
 #ifndef FERRY_COMM_ENGINE_CLOSE_H
 #define FERRY_COMM_ENGINE_CLOSE_H
 
 #include "comm/engine/engine.h"
-
-/* The handler of FY_QUEUE_FAILED_COMMS: ends its operations, and tells the other ranks. */
-void fy_comm_wind_up(ferry_comm_t *comm);
 
 /* Frees a communicator whose operations have ended. */
 void fy_comm_remove(ferry_comm_t *comm);

@@ -1,6 +1,7 @@
 #include "comm/engine/dispatch.h"
 
-#include "comm/engine/close.h"
+#include "comm/engine/engine.h"
+#include "comm/engine/failure.h"
 #include "comm/request/match.h"
 #include "comm/request/member.h"
 #include "comm/request/op_pool.h"
@@ -79,7 +80,7 @@ static void to_windows(ferry_comm_t *comm, fy_link_t *link, const fy_frame_t *fr
                        const void *payload, size_t bytes)
 {
     if (comm)
-        fy_engine_of(comm)->windows.hooks->take_frame(comm, link, frame, payload, bytes);
+        comm->requests->window_hooks->take_frame(comm, link, frame, payload, bytes);
 }
 
 static void on_frame(fy_link_t *link, const fy_frame_t *frame, const void *payload, size_t bytes)

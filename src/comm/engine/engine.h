@@ -9,21 +9,6 @@
 #include "comm/core/work.h"
 #include "comm/request/comm.h"
 
-/* How the engine reaches comm/window. All but the first are for a communicator with `windows`. */
-typedef struct {
-    void (*take_frame)(ferry_comm_t *comm, fy_link_t *link, const fy_frame_t *frame,
-                       const void *payload, size_t bytes);
-    bool (*poll)(fy_list_t *polled); /* returns whether anything happened */
-    /* It or a member may have failed; at each tick too. */
-    void (*review)(ferry_comm_t *comm);
-    /* Posts what kernels have queued. */
-    void (*catch_up_may_unlock)(ferry_comm_t *comm);
-    /* Before its operations are finished, and after. The deadline is an uptime. */
-    void (*revoke_all)(ferry_comm_t *comm);
-    ferry_status_t (*close_may_unlock)(ferry_comm_t *comm, int64_t deadline);
-    void (*free)(ferry_comm_t *comm);
-} fy_window_hooks_t;
-
 typedef struct {
     fy_core_t core;
     fy_transport_t transport;
@@ -32,7 +17,6 @@ typedef struct {
     fy_list_t graphs;
     size_t replays_posting;
     struct {
-        const fy_window_hooks_t *hooks;
         fy_list_t polled;
         size_t eps; /* through which kernels may wait unseen */
     } windows;
@@ -60,12 +44,6 @@ typedef struct {
 static inline fy_engine_t *fy_engine_of(const ferry_comm_t *comm)
 {
     return FY_OWNER(comm->core, fy_engine_t, core);
-}
-
-static inline void fy_review_windows(ferry_comm_t *comm)
-{
-    if (comm && comm->windows)
-        fy_engine_of(comm)->windows.hooks->review(comm);
 }
 
 #endif

@@ -1,7 +1,7 @@
 #include "comm/engine/exit.h"
 
 #include "base/fork.h"
-#include "comm/engine/let_go.h"
+#include "comm/engine/failure.h"
 #include "comm/engine/progress.h"
 #include "comm/transport/tcp_thread.h"
 

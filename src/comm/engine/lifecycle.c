@@ -182,7 +182,7 @@ ferry_status_t fy_engine_create_unlocked(const ferry_config_t *config,
         mine = engine ? FERRY_OK : fy_fail_memory("a communicator");
     }
     if (engine)
-        engine->windows.hooks = windows;
+        engine->requests.window_hooks = windows;
     status = fy_placement_choose_unlocked(engine ? &engine->transport : NULL, bootstrap, mine);
     if (engine && status == FERRY_OK)
         status = join(engine, bootstrap, world);

@@ -33,7 +33,7 @@ static bool step(fy_engine_t *engine, unsigned sweep)
     events |= fy_channels_poll(&engine->transport, sweep == SWEEP_BEFORE_SLEEP);
     events |= core->polled && fy_routes_poll(&engine->requests);
     events |= !fy_list_empty(&engine->windows.polled) &&
-              engine->windows.hooks->poll(&engine->windows.polled);
+              engine->requests.window_hooks->poll(&engine->windows.polled);
     events |= engine->requests.sleepers && fy_timers_poll(&engine->requests);
     events |= fy_core_drain(core);
     fy_core_leave_gpu(entered);

@@ -54,4 +54,19 @@ static inline ferry_status_t fy_call_leave(ferry_comm_t *comm, ferry_status_t st
     return status;
 }
 
+/* The same for one that takes the lock only now and then. */
+static inline void fy_call_enter_unlocked(ferry_comm_t *comm, const char *name)
+{
+    fy_trace_push(name);
+    comm->callers++;
+}
+
+static inline ferry_status_t fy_call_leave_unlocked(ferry_comm_t *comm, ferry_status_t status)
+{
+    comm->callers--;
+    fy_log_flush();
+    fy_trace_pop();
+    return status;
+}
+
 #endif

@@ -1,8 +1,8 @@
 #include "comm/engine/tick.h"
 
 #include "comm/engine/dump.h"
+#include "comm/engine/failure.h"
 #include "comm/engine/graph.h"
-#include "comm/engine/let_go.h"
 #include "comm/engine/stall.h"
 #include "comm/memory/device_ctx.h"
 #include "comm/request/op_state.h"

@@ -145,8 +145,8 @@ void fy_comm_fail(ferry_comm_t *comm, ferry_status_t status, const char *format,
         return;
     fy_control_publish(comm->requests->transport->control, comm->context, false);
     fy_guard_fail(&comm->guard);
-    if (comm->spoil_windows)
-        comm->spoil_windows(comm);
+    if (comm->windows)
+        comm->requests->window_hooks->fail(comm);
     comm->status = status;
     va_list arguments;
     va_start(arguments, format);

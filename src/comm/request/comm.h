@@ -7,6 +7,7 @@
 #include "comm/request/guard.h"
 #include "comm/request/job.h"
 #include "comm/request/plan.h"
+#include "comm/request/window_hooks.h"
 #include "comm/transport/link.h"
 
 typedef struct fy_op fy_op_t;
@@ -36,6 +37,7 @@ typedef struct {
     fy_list_t held_verdicts;                 /* see stream/verdict.h */
     const fy_route_t *routes[FY_ROUTES_MAX]; /* these two by id */
     void *route_states[FY_ROUTES_MAX];
+    const fy_window_hooks_t *window_hooks;
     fy_table_t messages; /* those with an id, by sender and id */
     fy_list_t comms;
     uint32_t last_context;
@@ -107,11 +109,10 @@ struct ferry_comm {
     fy_list_t ended; /* see ended.h */
     int ended_fd;    /* readable unless that is empty; -1 until it is asked for */
     fy_guard_t guard;
-    fy_job_queue_t *job_queue;                       /* NULL until its first job */
-    struct fy_windows *windows;                      /* NULL until the first */
-    void (*spoil_windows)(const ferry_comm_t *comm); /* if set, as the communicator fails */
-    fy_list_t lenders;                               /* see stream/reuse.h */
-    size_t accesses;                                 /* summed over its operations */
+    fy_job_queue_t *job_queue;  /* NULL until its first job */
+    struct fy_windows *windows; /* NULL until the first */
+    fy_list_t lenders;          /* see stream/reuse.h */
+    size_t accesses;            /* summed over its operations */
     int64_t quiet_at; /* the uptime after which no peer's copy can still be writing here */
 
     /* If set, it hears of a match whose labels differ (see fy_terms_t). It must not block. */
@@ -130,6 +131,12 @@ static inline ferry_status_t fy_check_comm(const ferry_comm_t *comm)
         return fy_fail(FERRY_ERR_INVALID, "comm belongs to the process that this one was forked "
                                           "from, and a child cannot use it");
     return FERRY_OK;
+}
+
+static inline void fy_review_windows(ferry_comm_t *comm)
+{
+    if (comm && comm->windows)
+        comm->requests->window_hooks->review(comm);
 }
 
 /* On zeroed memory. */

@@ -53,17 +53,6 @@ void fy_grants_visit(fy_windows_t *windows, void (*visit)(fy_grant_t *grant))
     }
 }
 
-static void spoil(fy_grant_t *grant)
-{
-    ferry_impl_store(&grant->pad->on_host->owner_failed, 1);
-}
-
-static void spoil_windows(const ferry_comm_t *comm)
-{
-    if (comm->windows)
-        fy_grants_visit(comm->windows, spoil);
-}
-
 ferry_status_t fy_window_create_unlocked(ferry_comm_t *comm, void *base, size_t bytes,
                                          ferry_window_t **window)
 {
@@ -80,7 +69,6 @@ ferry_status_t fy_window_create_unlocked(ferry_comm_t *comm, void *base, size_t 
         status = fy_windows_open(comm);
     if (status == FERRY_OK) {
         fy_list_append(&comm->windows->own, &made->node);
-        comm->spoil_windows = spoil_windows;
         *window = made;
     } else {
         free(made);

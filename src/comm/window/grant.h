@@ -2,7 +2,7 @@
 #ifndef FERRY_COMM_WINDOW_GRANT_H
 #define FERRY_COMM_WINDOW_GRANT_H
 
-#include "comm/window/state.h"
+#include "comm/window/record.h"
 
 struct ferry_window {
     fy_list_t node;

@@ -1,7 +1,6 @@
 #include "comm/window/hooks.h"
 
 #include "comm/engine/progress.h"
-#include "comm/transport/channel.h"
 #include "comm/window/counter.h"
 #include "comm/window/queue.h"
 #include "comm/window/revoke.h"
@@ -20,33 +19,6 @@ enum {
 
 /* ---- Records ---- */
 
-static bool has_items(size_t bytes, size_t head, const uint64_t *count, size_t item)
-{
-    return bytes >= head && *count <= FERRY_BLOCKS_MAX && bytes == head + *count * item;
-}
-
-static bool is_well_formed(fy_record_kind_t kind, const void *record, size_t bytes)
-{
-    const fy_packed_rkey_t *packed = record;
-    const fy_rma_request_t *rma = record;
-    const fy_answer_t *answer = record;
-    switch (kind) {
-    case FY_RECORD_RKEY:
-        return has_items(bytes, sizeof *packed, &packed->count, sizeof *packed->spans) &&
-               packed->bytes == (packed->count ? packed->spans[packed->count - 1].end : 0);
-    case FY_RECORD_FORGET:
-        return bytes == sizeof packed->key;
-    case FY_RECORD_REQUEST:
-        return has_items(bytes, sizeof *rma, &rma->count, sizeof *rma->ranges) &&
-               rma->tag <= FY_TAG_ACCESSES;
-    case FY_RECORD_ANSWER:
-        return bytes == sizeof *answer && !answer->why[sizeof answer->why - 1] &&
-               answer->tag <= FY_TAG_ACCESSES;
-    default:
-        return false;
-    }
-}
-
 static void take_frame(ferry_comm_t *comm, fy_link_t *link, const fy_frame_t *frame,
                        const void *payload, size_t bytes)
 {
@@ -58,18 +30,19 @@ static void take_frame(ferry_comm_t *comm, fy_link_t *link, const fy_frame_t *fr
     void *record = fy_record_assemble(comm->windows, link, frame, payload, bytes);
     if (!record)
         return;
-    if (!is_well_formed(frame->subtype, record, frame->bytes)) {
-        fy_warn_malformed();
-    } else if (frame->subtype == FY_RECORD_RKEY) {
+    switch ((fy_record_kind_t)frame->subtype) {
+    case FY_RECORD_RKEY:
         fy_rkey_unpack(comm, peer, record);
         return;
-    } else if (frame->subtype == FY_RECORD_REQUEST) {
+    case FY_RECORD_REQUEST:
         fy_serve_take_request(comm, peer, record);
         return;
-    } else if (frame->subtype == FY_RECORD_ANSWER) {
+    case FY_RECORD_ANSWER:
         fy_rma_request_take_answer(comm, peer, record);
-    } else {
+        break;
+    case FY_RECORD_FORGET:
         fy_rkey_forget(comm, peer, *(const uint64_t *)record);
+        break;
     }
     free(record);
 }
@@ -117,6 +90,16 @@ static bool poll_all(fy_list_t *polled)
     FY_EACH (node, polled)
         events |= poll_one(FY_OWNER(node, fy_windows_t, node));
     return events;
+}
+
+static void mark_failed(fy_grant_t *grant)
+{
+    ferry_impl_store(&grant->pad->on_host->owner_failed, 1);
+}
+
+static void fail(ferry_comm_t *comm)
+{
+    fy_grants_visit(comm->windows, mark_failed);
 }
 
 static void schedule_if_awaited(fy_grant_t *grant)
@@ -207,6 +190,7 @@ static void free_all(ferry_comm_t *comm)
 const fy_window_hooks_t fy_window_hooks = {
     .take_frame = take_frame,
     .poll = poll_all,
+    .fail = fail,
     .review = review,
     .catch_up_may_unlock = catch_up_may_unlock,
     .revoke_all = revoke_all,

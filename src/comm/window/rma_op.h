@@ -7,7 +7,7 @@
 
 #include "comm/engine/post.h"
 #include "comm/request/route.h"
-#include "comm/window/state.h"
+#include "comm/window/record.h"
 
 /* It starts something that a call, operations and a CUDA graph hold together. */
 typedef struct fy_shared {
