@@ -3,12 +3,16 @@
 #define FERRY_BASE_ERROR_H
 
 #include <ferry.h>
+#include <stdbool.h>
 
 #define FY_PRINTF(string, first) __attribute__((format(printf, string, first)))
 
 enum {
     FY_ERROR_MAX = 2048
 };
+
+/* False for FERRY_OK, FERRY_PENDING and a number that is no status. */
+bool fy_status_is_error(ferry_status_t status);
 
 /* The arguments may include ferry_last_error(), to put a cause in context. */
 void fy_set_error(const char *format, ...) FY_PRINTF(1, 2);

@@ -224,7 +224,7 @@ ferry_status_t ferry_event_record(ferry_event_t event, ferry_stream_t stream)
 /* It holds only the record: a task may call this, and the last release of an event calls CUDA. */
 ferry_status_t ferry_event_finish(ferry_event_t event, ferry_status_t status)
 {
-    if (status == FERRY_PENDING || (unsigned)status > FERRY_ERR_DEVICE)
+    if (status != FERRY_OK && !fy_status_is_error(status))
         return fy_fail(FERRY_ERR_INVALID, "status %d is neither FERRY_OK nor an error",
                        (int)status);
     lock_events();

@@ -106,7 +106,7 @@ ferry_device_t ferry_device_current(void)
 
 ferry_status_t ferry_device_fail(ferry_device_t device, ferry_status_t status, const char *reason)
 {
-    if (status <= FERRY_PENDING || status > FERRY_ERR_DEVICE)
+    if (!fy_status_is_error(status))
         return fy_fail(FERRY_ERR_INVALID, "status %d is not an error", (int)status);
     if (fy_device_check(device) != FERRY_OK)
         return FERRY_ERR_INVALID;

@@ -4,6 +4,8 @@
 #include "base/thread.h"
 #include "device/reclaim.h"
 
+#include <string.h>
+
 static const char *const flag_names[] = {"plain", "blocking", "interprocess", NULL};
 static const unsigned flag_values[] = {0, FERRY_EVENT_BLOCKING, FERRY_EVENT_INTERPROCESS};
 
@@ -113,6 +115,24 @@ TEST(a_task_can_wake_a_waiting_host, ALONE)
     OK(ferry_stream_call(job.stream, finish_task, &event));
     STATUS(ferry_event_wait(event, FERRY_FOREVER), FERRY_ERR_SIZE);
     stream_sync(job.stream);
+    OK(ferry_event_destroy(event));
+}
+
+/* Such as that of an access to a window, which a program passes on. */
+TEST(any_error_can_end_an_event_or_fail_a_device, ALONE)
+{
+    ferry_event_t event = event_new(job.device, 0);
+    ferry_status_t error = FERRY_ERR_INVALID;
+    for (; strcmp(ferry_status_string(error), "unknown status") != 0; error++) {
+        OK(ferry_event_record(event, NO_STREAM));
+        OK(ferry_event_finish(event, error));
+        STATUS(ferry_event_wait(event, 0), error);
+        OK(ferry_device_fail(job.device, error, NULL));
+        STATUS(ferry_stream_synchronize(job.stream), error);
+    }
+    CHECK(error > FERRY_ERR_ACCESS);
+    REFUSED(ferry_event_finish(event, error), "status");
+    REFUSED(ferry_device_fail(job.device, error, NULL), "status");
     OK(ferry_event_destroy(event));
 }
 
