@@ -1,6 +1,7 @@
 #include "base/log.h"
 
 #include "base/descriptors.h"
+#include "base/fork.h"
 #include "base/list.h"
 #include "base/thread.h"
 
@@ -32,10 +33,19 @@ static struct {
     size_t count, dropped;
     int64_t flush_until;
     pthread_t thread;
-    pid_t owner; /* of the thread, which a forked child lacks; zero once it has been joined */
-    bool writing;
+    bool joinable, writing;
     atomic_bool unflushed;
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .lines = {&queue.lines, &queue.lines}};
+
+/* The parent writes the lines that are queued. */
+FY_IN_FORKED_CHILD(forget_lines)
+{
+    pthread_mutex_init(&sink_lock, NULL);
+    pthread_mutex_init(&queue.lock, NULL);
+    fy_list_init(&queue.lines);
+    queue.count = queue.dropped = 0;
+    queue.joinable = queue.writing = false;
+}
 
 void ferry_set_log_callback(ferry_log_fn callback, void *context)
 {
@@ -99,11 +109,11 @@ static void *write_queue(void *writing)
 
 static bool writer_is_busy(void)
 {
-    if (queue.owner == getpid() && queue.writing)
+    if (queue.writing)
         return true;
-    if (queue.owner == getpid())
+    if (queue.joinable)
         pthread_join(queue.thread, NULL);
-    queue.owner = 0;
+    queue.joinable = false;
     return false;
 }
 
@@ -128,10 +138,8 @@ void fy_log_later(ferry_log_level_t level, const char *format, ...)
         queue.dropped++;
     }
     if (!writer_is_busy() &&
-        fy_thread_start(&queue.thread, "ferry-log", write_queue, &queue.writing) == FERRY_OK) {
-        queue.owner = getpid();
-        queue.writing = true;
-    }
+        fy_thread_start(&queue.thread, "ferry-log", write_queue, &queue.writing) == FERRY_OK)
+        queue.joinable = queue.writing = true;
     queue.unflushed = true;
     pthread_mutex_unlock(&queue.lock);
 }
@@ -148,8 +156,8 @@ __attribute__((destructor)) void fy_log_flush(void)
         fy_sleep(20 * FY_US);
         pthread_mutex_lock(&queue.lock);
     }
-    bool orphaned = !queue.owner && queue.count;
-    queue.unflushed = queue.owner;
+    bool orphaned = !queue.joinable && queue.count;
+    queue.unflushed = queue.joinable;
     pthread_mutex_unlock(&queue.lock);
     if (orphaned)
         write_queue(NULL);

@@ -1,5 +1,7 @@
 #include "runtime/check.h"
 
+#include "base/fork.h"
+
 #include <stdio.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -7,6 +9,13 @@ static struct {
     _Atomic ferry_status_t status;
     char reason[256];
 } errors[FY_DEVICES_MAX];
+
+FY_IN_FORKED_CHILD(forget_errors)
+{
+    pthread_mutex_init(&lock, NULL);
+    for (size_t i = 0; i < FY_COUNT(errors); i++)
+        errors[i].status = FERRY_OK;
+}
 
 void fy_async_error_set(ferry_device_t name, ferry_status_t status, const char *reason)
 {

@@ -1,5 +1,6 @@
 #include "runtime/event_record.h"
 
+#include "base/fork.h"
 #include "base/thread.h"
 #include "device/flag.h"
 #include "device/reclaim.h"
@@ -18,6 +19,13 @@ static pthread_cond_t finished;
 static void init(void)
 {
     fy_cond_init(&finished);
+}
+
+/* A broadcast would wait for the parent's sleepers to wake. */
+FY_IN_FORKED_CHILD(forget_sleepers)
+{
+    pthread_mutex_init(&lock, NULL);
+    init();
 }
 
 static bool is_flagged(const fy_event_record_t *record)

@@ -2,12 +2,14 @@
 #include "pass.h"
 
 #include <ferry/collectives.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define TAG 5
+#define CHILD_SECONDS 10
 
 /* The harness belongs to the parent, so a child reports a failure's line as its exit status. */
 #define CHILD_CHECK(condition) ((condition) ? (void)0 : _exit(__LINE__))
@@ -141,4 +143,84 @@ TEST(a_child_that_starts_afresh_takes_nothing_of_its_parents, .ranks = {2},
     EQUAL(again[0], 'P');
     pass_some(0, 1);
     OK(ferry_free_async(again, job.stream));
+}
+
+static atomic_bool log_is_blocked, log_may_go_on;
+
+static void block_the_log(void *context, ferry_log_level_t level, const char *line)
+{
+    (void)context, (void)level, (void)line;
+    log_is_blocked = true;
+    while (!log_may_go_on)
+        test_sleep_ms(1);
+}
+
+/* Each failure leaves a line for the log's thread: one is being written, and one is queued. */
+TEST(a_child_gets_neither_the_lock_nor_the_lines_of_the_log, .ranks = {1},
+     .flags = TEST_CPU | TEST_UNSANITIZED | TEST_FRESH)
+{
+    static char bytes[3];
+    ferry_comm_t *parts[2];
+    ferry_set_log_callback(block_the_log, NULL);
+    for (int i = 0; i < COUNT(parts); i++) {
+        OK(ferry_comm_split(job.comm, 0, 0, &parts[i]));
+        OK(ferry_isend(parts[i], bytes, 1, 0, TAG, NO_STREAM, NULL));
+        ferry_enqueue_recv(parts[i], bytes + 1, 2, 0, TAG, job.stream);
+        stream_sync(job.stream);
+        STATUS(ferry_comm_status(parts[i]), FERRY_ERR_SIZE);
+    }
+    while (!log_is_blocked)
+        test_sleep_ms(1);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(CHILD_SECONDS);
+        ferry_set_log_callback(NULL, NULL);
+        _exit(0);
+    }
+    log_may_go_on = true;
+    expect_success_of(child);
+    ferry_set_log_callback(NULL, NULL);
+    for (int i = 0; i < COUNT(parts); i++)
+        OK(ferry_comm_destroy(parts[i]));
+}
+
+static void await_event(void *event)
+{
+    ferry_event_wait(*(ferry_event_t *)event, FERRY_FOREVER);
+}
+
+/* Has a new stream's thread sleep in a wait for a new event. */
+static bool start_sleeper(ferry_stream_t *stream, ferry_event_t *event)
+{
+    bool started = ferry_stream_create(job.device, stream) == FERRY_OK &&
+                   ferry_event_create(job.device, FERRY_EVENT_BLOCKING, event) == FERRY_OK &&
+                   ferry_event_record(*event, NO_STREAM) == FERRY_OK &&
+                   ferry_stream_call(*stream, await_event, event) == FERRY_OK;
+    test_sleep_ms(10);
+    return started;
+}
+
+static bool end_sleeper(ferry_stream_t stream, ferry_event_t event)
+{
+    return ferry_event_finish(event, FERRY_OK) == FERRY_OK &&
+           ferry_stream_destroy(stream) == FERRY_OK && ferry_event_destroy(event) == FERRY_OK;
+}
+
+TEST(a_childs_events_know_nothing_of_its_parents_sleepers_and_errors, .ranks = {1},
+     .flags = TEST_CPU | TEST_UNSANITIZED | TEST_FRESH)
+{
+    ferry_stream_t stream;
+    ferry_event_t event;
+    CHECK(start_sleeper(&stream, &event));
+    OK(ferry_device_fail(job.device, FERRY_ERR_DEVICE, "the parent's"));
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(CHILD_SECONDS);
+        for (int round = 0; round < 3; round++)
+            CHILD_CHECK(start_sleeper(&stream, &event) && end_sleeper(stream, event));
+        _exit(0);
+    }
+    expect_success_of(child);
+    STATUS(ferry_stream_synchronize(job.stream), FERRY_ERR_DEVICE);
+    CHECK(end_sleeper(stream, event));
 }
