@@ -2,35 +2,22 @@
 
 #include "base/descriptors.h"
 #include "base/list.h"
+#include "bootstrap/peer.h"
 #include "bootstrap/uptime.h"
 #include "bootstrap/wire.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define NAP (20 * FY_MS) /* between looks at what wakes no descriptor */
 #define SHARED_NAP FY_MS
 
 typedef struct {
-    int in, out;      /* the connections that this rank and that one have made; or -1 */
-    const char *gone; /* why, or NULL */
-    bool greeted, has_link_info, met, decided;
-    bool heard; /* in this step */
-    size_t got; /* of the next packet */
-    fy_packet_t packet;
-    char *body;
-} peer_t;
-
-typedef struct {
     const fy_agreement_t *plan;
     uint64_t key;
     int64_t start;
-    peer_t *peers;
+    fy_peer_t *peers;
     struct pollfd *polls;
     size_t set_bytes;
     uint8_t *absent; /* a bit for each address */
@@ -45,106 +32,21 @@ static bool is_absent(const state_t *state, int peer)
     return state->absent[peer / 8] >> peer % 8 & 1;
 }
 
-/* ---- Connections ---- */
-
-static void hang_up(peer_t *peer, const char *why /* or NULL */)
-{
-    if (peer->out >= 0 && why)
-        fy_packet_send(peer->out, FY_PACKET_QUIT, why, strlen(why));
-    if (peer->out >= 0)
-        close(peer->out);
-    if (peer->in >= 0)
-        close(peer->in);
-    peer->in = peer->out = -1;
-}
-
-static void lose(peer_t *peer, const char *why)
-{
-    peer->gone = why;
-    hang_up(peer, "it has taken this rank for dead");
-}
-
-static ferry_status_t dial(state_t *state, int index)
-{
-    const int on = 1;
-    const int patience_ms = (int)FY_MIN(state->plan->patience / FY_MS, INT_MAX);
-    peer_t *peer = &state->peers[index];
-    fy_socket_address_t at;
-    socklen_t length = fy_address_to_socket(&state->plan->addresses[index], &at);
-    peer->in = fy_wire_socket(at.any.sa_family);
-    if (peer->in >= 0) {
-        setsockopt(peer->in, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
-        setsockopt(peer->in, IPPROTO_TCP, TCP_KEEPIDLE, &on, sizeof on);
-        setsockopt(peer->in, IPPROTO_TCP, TCP_KEEPINTVL, &on, sizeof on);
-        setsockopt(peer->in, IPPROTO_TCP, TCP_USER_TIMEOUT, &patience_ms, sizeof patience_ms);
-    }
-    if (peer->in >= 0 && (!connect(peer->in, &at.any, length) || errno == EINPROGRESS))
-        return FERRY_OK;
-    if (errno != ECONNREFUSED)
-        return fy_fail_errno(FERRY_ERR_BOOTSTRAP, errno, "cannot call address %d", index);
-    lose(peer, "nothing listens there any more");
-    return FERRY_OK;
-}
-
-static bool has_packet(const peer_t *peer)
-{
-    return peer->body && peer->got == sizeof peer->packet + peer->packet.bytes;
-}
-
-static void drop_packet(peer_t *peer)
-{
-    free(peer->body);
-    peer->body = NULL;
-    peer->got = 0;
-}
-
-static const char *why_closed(const peer_t *peer, int error)
-{
-    if (error == ECONNREFUSED)
-        return "nothing listens there any more";
-    if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH)
-        return "its host cannot be reached";
-    return peer->greeted ? "its process has ended meanwhile" : "its process has ended";
-}
-
-static ferry_status_t read_packet(peer_t *peer)
-{
-    const size_t header = sizeof peer->packet;
-    while (!peer->gone && !has_packet(peer)) {
-        bool in_body = peer->got >= header;
-        char *to = in_body ? peer->body + (peer->got - header) : (char *)&peer->packet + peer->got;
-        ssize_t got =
-            recv(peer->in, to, header + (in_body ? peer->packet.bytes : 0) - peer->got, 0);
-        if (got < 0 && (errno == EAGAIN || errno == EINTR))
-            break;
-        if (got <= 0) {
-            lose(peer, why_closed(peer, got ? errno : 0));
-            break;
-        }
-        peer->got += (size_t)got;
-        if (peer->got != header)
-            continue;
-        if (peer->packet.magic != FY_PACKET_MAGIC || peer->packet.bytes > FY_BLOB_MAX)
-            lose(peer, "another program has its port now");
-        else if (!(peer->body = malloc((size_t)peer->packet.bytes + 1)))
-            return fy_fail_memory("another rank's link info");
-    }
-    return FERRY_OK;
-}
+/* ---- Listening ---- */
 
 static void take_greeting(state_t *state, int index)
 {
     const fy_agreement_t *plan = state->plan;
-    peer_t *peer = &state->peers[index];
+    fy_peer_t *peer = &state->peers[index];
     fy_join_request_t request = {plan->addresses[plan->own].identity, plan->epoch, state->key};
     peer->greeted = peer->body && peer->packet.type == FY_PACKET_GREETING &&
                     peer->packet.bytes == sizeof(uint64_t) &&
                     !memcmp(peer->body, &plan->addresses[index].identity, sizeof(uint64_t));
-    drop_packet(peer);
+    fy_peer_drop_packet(peer);
     if (peer->greeted)
         send(peer->in, &request, sizeof request, MSG_NOSIGNAL);
     else
-        lose(peer, "another process has its port now");
+        fy_peer_lose(peer, "another process has its port now");
 }
 
 /* Reads up to the next packet that is for a step. If one is there already, it is link info that
@@ -152,11 +54,11 @@ static void take_greeting(state_t *state, int index)
  * why. */
 static ferry_status_t listen_to(state_t *state, int index)
 {
-    peer_t *peer = &state->peers[index];
-    if (has_packet(peer))
-        drop_packet(peer);
-    ferry_status_t status = read_packet(peer);
-    if (status != FERRY_OK || peer->gone || !has_packet(peer))
+    fy_peer_t *peer = &state->peers[index];
+    if (fy_peer_has_packet(peer))
+        fy_peer_drop_packet(peer);
+    ferry_status_t status = fy_peer_read_packet(peer);
+    if (status != FERRY_OK || peer->gone || !fy_peer_has_packet(peer))
         return status;
     if (!peer->greeted) {
         take_greeting(state, index);
@@ -172,7 +74,7 @@ static ferry_status_t listen_to(state_t *state, int index)
 
 static bool is_awaited(const state_t *state, int index)
 {
-    const peer_t *peer = &state->peers[index];
+    const fy_peer_t *peer = &state->peers[index];
     return index != state->plan->own && !peer->gone && !peer->heard;
 }
 
@@ -197,10 +99,10 @@ static ferry_status_t sleep_and_listen(state_t *state)
     if (now >= deadline)
         return fail_late(state);
     for (int index = 0; index < plan->count; index++) {
-        const peer_t *peer = &state->peers[index];
-        bool listens = has_packet(peer) ? peer->out < 0 : !peer->decided;
-        state->polls[index] = (struct pollfd){.fd = listens ? peer->in : -1,
-                                              .events = has_packet(peer) ? POLLRDHUP : POLLIN};
+        const fy_peer_t *peer = &state->peers[index];
+        bool listens = fy_peer_has_packet(peer) ? peer->out < 0 : !peer->decided;
+        state->polls[index] = (struct pollfd){
+            .fd = listens ? peer->in : -1, .events = fy_peer_has_packet(peer) ? POLLRDHUP : POLLIN};
     }
     state->polls[plan->own].fd = fy_listener_descriptor(plan->listener);
     int64_t nap = fy_listener_agreements(plan->listener) > 1 ? SHARED_NAP : NAP;
@@ -277,7 +179,7 @@ static ferry_status_t give_link_info(state_t *state, int index)
     return FERRY_PENDING;
 }
 
-static bool holds_set(const state_t *state, const peer_t *peer)
+static bool holds_set(const state_t *state, const fy_peer_t *peer)
 {
     return (peer->packet.type == FY_PACKET_ROUND || peer->packet.type == FY_PACKET_DECISION) &&
            peer->packet.bytes == state->set_bytes;
@@ -288,8 +190,8 @@ static bool holds_set(const state_t *state, const peer_t *peer)
 static bool is_known_dead(const state_t *state, int index)
 {
     for (int other = 0; other < state->plan->count; other++) {
-        const peer_t *witness = &state->peers[other];
-        if (witness->met && has_packet(witness) && holds_set(state, witness) &&
+        const fy_peer_t *witness = &state->peers[other];
+        if (witness->met && fy_peer_has_packet(witness) && holds_set(state, witness) &&
             (uint8_t)witness->body[index / 8] >> index % 8 & 1)
             return true;
     }
@@ -299,7 +201,7 @@ static bool is_known_dead(const state_t *state, int index)
 static ferry_status_t swap_link_info(state_t *state, int index)
 {
     const fy_agreement_t *plan = state->plan;
-    peer_t *peer = &state->peers[index];
+    fy_peer_t *peer = &state->peers[index];
     fy_join_request_t request = {plan->addresses[index].identity, plan->epoch, state->key};
     bool differs = false;
     if (peer->out < 0)
@@ -307,19 +209,19 @@ static ferry_status_t swap_link_info(state_t *state, int index)
     if (differs)
         return fy_fail(FERRY_ERR_BOOTSTRAP, "address %d has another list of addresses", index);
     if (!peer->greeted && fy_bootstrap_now() - state->start > NAP && is_known_dead(state, index))
-        lose(peer, "its process has ended");
+        fy_peer_lose(peer, "its process has ended");
     else if (!peer->greeted && fy_bootstrap_now() - state->start > plan->patience)
-        lose(peer, "it has not answered within FERRY_PEER_TIMEOUT");
+        fy_peer_lose(peer, "it has not answered within FERRY_PEER_TIMEOUT");
     if (peer->out < 0)
         return FERRY_PENDING;
 
     ferry_status_t status = peer->has_link_info ? FERRY_PENDING : give_link_info(state, index);
-    if (status != FERRY_PENDING || !has_packet(peer))
+    if (status != FERRY_PENDING || !fy_peer_has_packet(peer))
         return status;
     if (peer->packet.type != FY_PACKET_LINK_INFO)
         return fail_garbled(index);
     status = plan->calls->read_link_info(plan->context, index, peer->body, peer->packet.bytes);
-    drop_packet(peer);
+    fy_peer_drop_packet(peer);
     peer->met = status == FERRY_OK;
     return status == FERRY_PENDING ? give_link_info(state, index) : status;
 }
@@ -327,8 +229,8 @@ static ferry_status_t swap_link_info(state_t *state, int index)
 /* A decision stays in place for the last step. */
 static ferry_status_t hear_round(state_t *state, int index)
 {
-    peer_t *peer = &state->peers[index];
-    if (!has_packet(peer))
+    fy_peer_t *peer = &state->peers[index];
+    if (!fy_peer_has_packet(peer))
         return FERRY_PENDING;
     if (!holds_set(state, peer))
         return fail_garbled(index);
@@ -339,16 +241,16 @@ static ferry_status_t hear_round(state_t *state, int index)
     }
     for (size_t i = 0; !state->decided && i < state->set_bytes; i++)
         state->absent[i] |= (uint8_t)peer->body[i];
-    drop_packet(peer);
+    fy_peer_drop_packet(peer);
     return FERRY_OK;
 }
 
 static ferry_status_t hear_decision(state_t *state, int index)
 {
-    peer_t *peer = &state->peers[index];
+    fy_peer_t *peer = &state->peers[index];
     if (is_absent(state, index))
         return FERRY_OK;
-    if (!has_packet(peer))
+    if (!fy_peer_has_packet(peer))
         return FERRY_PENDING;
     if (!holds_set(state, peer))
         return fail_garbled(index);
@@ -357,7 +259,7 @@ static ferry_status_t hear_decision(state_t *state, int index)
         return fy_fail(FERRY_ERR_BOOTSTRAP,
                        "address %d differs on who is left: some live ranks cannot reach each other",
                        index);
-    drop_packet(peer);
+    fy_peer_drop_packet(peer);
     return peer->decided ? FERRY_OK : FERRY_PENDING;
 }
 
@@ -396,8 +298,11 @@ static ferry_status_t run(state_t *state)
     int heard;
     ferry_status_t status =
         fy_descriptors_check(2 * (plan->count - 1), "agreeing with the other ranks");
-    for (int index = 0; status == FERRY_OK && index < plan->count; index++)
-        status = index == plan->own ? FERRY_OK : dial(state, index);
+    for (int index = 0; status == FERRY_OK && index < plan->count; index++) {
+        if (index != plan->own)
+            status =
+                fy_peer_dial(&state->peers[index], index, &plan->addresses[index], plan->patience);
+    }
     if (status == FERRY_OK)
         status = run_step(state, swap_link_info, &heard);
     if (status == FERRY_OK)
@@ -423,8 +328,8 @@ static ferry_status_t run_and_leave(state_t *state)
         return fy_fail(FERRY_ERR_INVALID, "it has been used with these addresses before");
     ferry_status_t status = run(state);
     for (int index = 0; index < plan->count; index++) {
-        hang_up(&state->peers[index], status == FERRY_OK ? NULL : ferry_last_error());
-        drop_packet(&state->peers[index]);
+        fy_peer_hang_up(&state->peers[index], status == FERRY_OK ? NULL : ferry_last_error());
+        fy_peer_drop_packet(&state->peers[index]);
     }
     fy_listener_end(plan->listener, state->key);
     return status;
