@@ -47,7 +47,7 @@ static ferry_status_t survey(char **blob, fy_network_t *network)
     return status;
 }
 
-void fy_paths_for_guests(const fy_pci_t *gpus, size_t gpu_count, fy_paths_t *paths)
+void fy_paths_for_dynamic_peers(const fy_pci_t *gpus, size_t gpu_count, fy_paths_t *paths)
 {
     char *blob;
     fy_network_t network;

@@ -6,7 +6,7 @@
 #include "bootstrap/interfaces.h"
 
 /* Puts the likeliest interface, and the RDMA ports nearest `gpus`, in the place of loopback. */
-void fy_paths_for_guests(const fy_pci_t *gpus, size_t gpu_count, fy_paths_t *paths);
+void fy_paths_for_dynamic_peers(const fy_pci_t *gpus, size_t gpu_count, fy_paths_t *paths);
 
 /* All of this rank's address but the port. Its IP is that of a device that UCX uses. */
 ferry_status_t fy_address_make(const fy_paths_t *paths, const char *job, uint64_t identity,

@@ -61,9 +61,9 @@ ferry_status_t ferry_comm_form(ferry_comm_t *base, const ferry_address_t *addres
         return FERRY_ERR_INVALID;
     if (!addresses || !comm)
         return fy_fail(FERRY_ERR_INVALID, "%s is NULL", comm ? "addresses" : "comm");
-    if (count < 1 || count > base->core->size + FY_GUESTS)
+    if (count < 1 || count > base->core->size + FY_DYNAMIC_LINKS)
         return fy_fail(FERRY_ERR_INVALID, "count is %d, and must be from 1 to %d", count,
-                       base->core->size + FY_GUESTS);
+                       base->core->size + FY_DYNAMIC_LINKS);
     if (least < 1 || least > count)
         return fy_fail(FERRY_ERR_INVALID, "least is %d, and must be from 1 to count, %d", least,
                        count);

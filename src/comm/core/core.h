@@ -63,7 +63,7 @@ typedef struct {
     fy_list_t queues[FY_QUEUES];
     const fy_handler_t *handlers;   /* one for each queue */
     int rank, size;                 /* in the launcher's job */
-    bool expects_guests;            /* ferry_comm_open has made it */
+    bool expects_dynamic_peers;     /* ferry_comm_open has made it */
     int node;                       /* NUMA, for the engine's threads; negative for any */
     size_t polled;                  /* awaited things that wake no descriptor, other than flags */
     size_t parks;                   /* stream waits that have yet to be released */

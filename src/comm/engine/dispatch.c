@@ -192,7 +192,7 @@ static void run_failed_link(fy_list_t *node)
     fy_requests_t *requests = requests_of(link);
     for (int i = 0; i < LAST_POLLS && fy_channels_poll(link->transport, true); i++)
         continue;
-    if (fy_link_is_guest(link))
+    if (fy_link_is_dynamic(link))
         fy_log_later(FERRY_LOG_INFO, "a rank that was met by address is lost: %s",
                      fy_link_why(link));
     else

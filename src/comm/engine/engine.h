@@ -37,7 +37,7 @@ typedef struct {
     int dump_socket;
     fy_gathered_t rank_infos;
     _Atomic(fy_listener_t *) listener; /* NULL until its address is asked for */
-    pthread_mutex_t agreement_lock; /* to open that, or to introduce a guest; before the engine's */
+    pthread_mutex_t agreement_lock; /* to open that, or to introduce a peer; before the engine's */
     fy_list_t node;                 /* among the engines of the process */
 } fy_engine_t;
 

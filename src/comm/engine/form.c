@@ -3,8 +3,8 @@
 #include "bootstrap/reach.h"
 #include "comm/engine/close.h"
 #include "comm/route/routes.h"
+#include "comm/transport/dynamic.h"
 #include "comm/transport/gpu_sharing.h"
-#include "comm/transport/guest.h"
 #include "comm/transport/health.h"
 #include "comm/transport/transport.h"
 #include "runtime/backends.h"
@@ -83,7 +83,7 @@ static ferry_status_t take_link(form_t *form, int peer)
         fy_link_check(link, 0);
     if (!link || !fy_link_is_good(link)) {
         bool near = address->kernel == form->agreement->addresses[form->agreement->own].kernel;
-        ferry_status_t status = fy_guest_add(transport, address->identity, near, &link);
+        ferry_status_t status = fy_dynamic_link_add(transport, address->identity, near, &link);
         if (status != FERRY_OK)
             return status;
     }
@@ -94,7 +94,7 @@ static ferry_status_t take_link(form_t *form, int peer)
                                  .alias = link->alias,
                                  .context = form->made->context,
                                  .credit = link->share,
-                                 .pair_block = link->guest.own_name};
+                                 .pair_block = link->dynamic.own_name};
     return FERRY_OK;
 }
 
@@ -144,18 +144,18 @@ static ferry_status_t introduce_may_unlock(form_t *form, fy_link_t *link,
 {
     fy_requests_t *requests = &form->engine->requests;
     fy_rank_info_t theirs;
-    free(link->guest.rank_info);
-    if (!(link->guest.rank_info = malloc(bytes)))
+    free(link->dynamic.rank_info);
+    if (!(link->dynamic.rank_info = malloc(bytes)))
         return fy_fail_memory("another rank's link info");
-    memcpy(link->guest.rank_info, info, bytes);
+    memcpy(link->dynamic.rank_info, info, bytes);
     ferry_status_t status =
-        fy_link_introduce(link, link->guest.rank_info, bytes, &form->mine, &theirs);
+        fy_link_introduce(link, link->dynamic.rank_info, bytes, &form->mine, &theirs);
     if (status != FERRY_OK)
         return status;
     link->credit = link_info->credit;
     fy_routes_meet_may_unlock(requests, link, &form->mine, &theirs);
     fy_routes_choose(link, &form->mine, &theirs);
-    fy_guest_open(link, link_info->number, link_info->pair_block);
+    fy_dynamic_link_open(link, link_info->number, link_info->pair_block);
     if (link->closed)
         fy_routes_close_link(requests, link);
     return link->status == FERRY_ERR_NOMEM ? fy_fail(link->status, "%s", fy_link_why(link))

@@ -23,7 +23,8 @@
 
 /* Nobody else knows the engine while it is being made, or once it is being destroyed. */
 
-static fy_engine_t *allocate(const fy_settings_t *settings, int rank, int size, bool expects_guests)
+static fy_engine_t *allocate(const fy_settings_t *settings, int rank, int size,
+                             bool expects_dynamic_peers)
 {
     fy_engine_t *engine = aligned_alloc(_Alignof(fy_engine_t), sizeof *engine);
     if (!engine)
@@ -33,7 +34,7 @@ static fy_engine_t *allocate(const fy_settings_t *settings, int rank, int size, 
     fy_list_init(&engine->graphs);
     fy_list_init(&engine->windows.polled);
     fy_core_init(&engine->core, settings, rank, size, fy_queue_handlers);
-    engine->core.expects_guests = expects_guests;
+    engine->core.expects_dynamic_peers = expects_dynamic_peers;
     pthread_mutex_init(&engine->agreement_lock, NULL);
     fy_buffers_init(&engine->buffers, &engine->core, fy_exit_watch_gpus);
     bool has_links = fy_transport_init(&engine->transport, &engine->core, &fy_link_events);
@@ -166,8 +167,8 @@ static ferry_status_t join(fy_engine_t *engine, fy_bootstrap_t *bootstrap, ferry
 
 ferry_status_t fy_engine_create_unlocked(const ferry_config_t *config,
                                          const fy_settings_t *settings, ferry_status_t mine,
-                                         bool expects_guests, const fy_window_hooks_t *windows,
-                                         ferry_comm_t **world)
+                                         bool expects_dynamic_peers,
+                                         const fy_window_hooks_t *windows, ferry_comm_t **world)
 {
     fy_bootstrap_t *bootstrap;
     fy_stdio_guard();
@@ -178,7 +179,7 @@ ferry_status_t fy_engine_create_unlocked(const ferry_config_t *config,
     fy_engine_t *engine = NULL;
     if (mine == FERRY_OK) {
         engine = allocate(settings, fy_bootstrap_rank(bootstrap), fy_bootstrap_size(bootstrap),
-                          expects_guests);
+                          expects_dynamic_peers);
         mine = engine ? FERRY_OK : fy_fail_memory("a communicator");
     }
     if (engine)

@@ -11,7 +11,7 @@
 #include "comm/route/routes.h"
 #include "comm/stream/put.h"
 #include "comm/stream/verdict.h"
-#include "comm/transport/guest.h"
+#include "comm/transport/dynamic.h"
 #include "comm/transport/health.h"
 
 #define POOL_KEEP ((size_t)12 << 20)
@@ -72,8 +72,8 @@ static void check_devices_may_unlock(fy_work_t *work)
     engine->in_checkup = false;
 }
 
-/* Answers callers, and gives back the places of guests that have left. */
-static void tend_guests(fy_engine_t *engine)
+/* Answers callers, and gives back the places of dynamic peers that have left. */
+static void tend_dynamic_links(fy_engine_t *engine)
 {
     fy_core_t *core = &engine->core;
     fy_listener_t *listener = engine->listener;
@@ -81,13 +81,13 @@ static void tend_guests(fy_engine_t *engine)
         return;
     if (!fy_listener_agreements(listener))
         fy_listener_serve(listener);
-    /* Host work may be mapping a guest's memory. */
+    /* Host work may be mapping a dynamic peer's memory. */
     if (core->work.host_running || !fy_list_empty(&core->work.host))
         return;
     for (int place = core->size; place < engine->transport.places; place++) {
         fy_link_t *link = &engine->transport.links[place];
-        if (fy_guest_has_left(link) && fy_routes_forget_link(&engine->requests, link))
-            fy_guest_remove(link);
+        if (fy_dynamic_link_has_left(link) && fy_routes_forget_link(&engine->requests, link))
+            fy_dynamic_link_remove(link);
     }
 }
 
@@ -114,7 +114,7 @@ void fy_tick_may_unlock(fy_engine_t *engine, int64_t now)
     if (core->exiting)
         return;
 
-    tend_guests(engine);
+    tend_dynamic_links(engine);
     fy_graphs_review(engine);
     fy_routes_tick(&engine->requests);
     if (++engine->ticks % TICKS_PER_CHECKUP == 0 && !engine->in_checkup &&

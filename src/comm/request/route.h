@@ -70,7 +70,7 @@ struct fy_route {
     void (*meet_may_unlock)(void *state, fy_link_t *link, const fy_pair_t *pair);
     void (*tick)(void *state);
     void (*close_link)(void *state, fy_link_t *link);
-    /* Clears the place of a guest's closed link for another. False asks for a later try. */
+    /* Clears the place of a dynamic peer's closed link for another. False asks for a later try. */
     bool (*forget_link)(void *state, fy_link_t *link);
 
     /* For a route that must find out whether it works. The first comes once the links have their

@@ -44,7 +44,7 @@ void fy_ipc_introduce_unlocked(void *state, fy_device_t *gpu, fy_rank_info_t *mi
 {
     fy_ipc_cache_t *cache = state;
     const fy_core_t *core = cache->requests->core;
-    if ((core->size == 1 && !core->expects_guests) || mine->ipc == FY_IPC_OFF)
+    if ((core->size == 1 && !core->expects_dynamic_peers) || mine->ipc == FY_IPC_OFF)
         return;
     if (gpu)
         take_sample_unlocked(gpu, &mine->sample);

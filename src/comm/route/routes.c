@@ -153,7 +153,7 @@ void fy_routes_choose(fy_link_t *link, const fy_rank_info_t *mine, const fy_rank
         }
         /* Such a route finds out at start-up whether it works, and for whom. */
         const fy_route_t *route = find(link->routes[kind]);
-        if (route && route->open_unlocked && fy_link_is_guest(link)) {
+        if (route && route->open_unlocked && fy_link_is_dynamic(link)) {
             link->routes[kind] = route->fallback->id;
             link->route_reasons[kind] = "no RDMA: the peer was met by its address";
         }

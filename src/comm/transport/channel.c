@@ -220,13 +220,13 @@ void fy_warn_malformed(void)
     fy_warn_once_later("a malformed message has arrived and was dropped");
 }
 
-/* NULL for a guest whose place has been given back, or given to another. */
+/* NULL for a dynamic peer whose place has been given back, or given to another. */
 static fy_link_t *link_of(const fy_transport_t *transport, uint32_t number)
 {
     uint32_t ranks = (uint32_t)transport->core->size;
     if (number < ranks)
         return &transport->links[number];
-    fy_link_t *link = &transport->links[ranks + (number - ranks) % FY_GUESTS];
+    fy_link_t *link = &transport->links[ranks + (number - ranks) % FY_DYNAMIC_LINKS];
     return link->number == number ? link : NULL;
 }
 
@@ -271,8 +271,9 @@ static bool read_rings(fy_transport_t *transport)
             *reader = fy_control_ring(transport->control, ranks, i);
         events |= read_ring(transport, reader);
     }
-    FY_EACH (node, &transport->guest_readers)
-        events |= read_ring(transport, &FY_OWNER(node, fy_link_t, guest.reader_node)->guest.reader);
+    FY_EACH (node, &transport->dynamic_readers)
+        events |=
+            read_ring(transport, &FY_OWNER(node, fy_link_t, dynamic.reader_node)->dynamic.reader);
     return events;
 }
 

@@ -29,8 +29,8 @@ typedef struct {
     int64_t segment;
 } fy_control_name_t;
 
-/* What a rank shares with one guest in place of a ring and a flag in its control block. It goes
- * with the link, so that nothing in it is taken for a later guest's. */
+/* What a rank shares with one dynamic peer in place of a ring and a flag in its control block. It
+ * goes with the link, so that nothing in it is taken for a later peer's. */
 typedef struct {
     uint64_t cookie;
     atomic_bool failed;

@@ -44,9 +44,9 @@ void fy_link_close(fy_link_t *link)
     fy_control_close(link->control);
     link->control = NULL;
     link->failed_sign = NULL;
-    fy_list_remove(&link->guest.reader_node);
-    fy_pair_block_close(&link->guest.own);
-    fy_pair_block_close(&link->guest.theirs);
+    fy_list_remove(&link->dynamic.reader_node);
+    fy_pair_block_close(&link->dynamic.own);
+    fy_pair_block_close(&link->dynamic.theirs);
     if (!link->opened)
         fy_list_append(&link->transport->opened, &link->opened_node);
     link->opened = link->closed = true;
@@ -67,7 +67,7 @@ static void listen_for(fy_link_t *link, int64_t elapsed)
 {
     int64_t timeout = link->transport->core->settings.peer_timeout;
     bool needed = link->pending || link->watched || link->transport->listeners ||
-                  (fy_link_is_guest(link) && !link->holds); /* so that its place comes back */
+                  (fy_link_is_dynamic(link) && !link->holds); /* so that its place comes back */
     link->silence = link->heard || !needed ? 0 : link->silence + elapsed;
     link->heard = false;
     if (link->silence >= timeout)

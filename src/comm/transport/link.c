@@ -123,13 +123,14 @@ static void claim_ring(fy_link_t *link)
         fy_link_tell(link, FY_FRAME_CREDIT, 0);
     else if (link->medium != FY_MEDIUM_SHARED_MEMORY)
         return;
-    link->ring = link->guest.theirs ? fy_pair_block_ring(link->guest.theirs)
-                                    : fy_control_claim_ring(link->control, link->job_size);
+    link->ring = link->dynamic.theirs ? fy_pair_block_ring(link->dynamic.theirs)
+                                      : fy_control_claim_ring(link->control, link->job_size);
     if (link->ring.ring)
         link->medium = FY_MEDIUM_SHARED_MEMORY;
 }
 
-/* Returns whether the peer has ended. A guest frees its pair block when it gives the link up. */
+/* Returns whether the peer has ended. A dynamic peer frees its pair block when it gives the link
+ * up. */
 static bool open_control(fy_link_t *link)
 {
     static const atomic_bool always = true;
@@ -138,9 +139,9 @@ static bool open_control(fy_link_t *link)
         link->control = fy_control_open(link->control_name, link->job_size, &gone);
     if (!link->control)
         return gone;
-    if (fy_link_is_guest(link)) {
-        link->guest.theirs = fy_pair_block_open(link->guest.their_name);
-        link->given_up = link->guest.theirs ? &link->guest.theirs->failed : &always;
+    if (fy_link_is_dynamic(link)) {
+        link->dynamic.theirs = fy_pair_block_open(link->dynamic.their_name);
+        link->given_up = link->dynamic.theirs ? &link->dynamic.theirs->failed : &always;
     } else {
         link->given_up = &link->control->link_failed[link->alias];
     }

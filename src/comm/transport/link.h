@@ -1,5 +1,5 @@
-/* An engine's connections: a UCX worker, a link to each rank of the job, and one to each *guest*,
- * a rank that it has met by address (guest.h). */
+/* An engine's connections: a UCX worker, a link to each rank of the job, and one to each *dynamic
+ * peer*, a rank that it has met by address (dynamic.h). */
 #ifndef FERRY_COMM_TRANSPORT_LINK_H
 #define FERRY_COMM_TRANSPORT_LINK_H
 
@@ -15,7 +15,7 @@ typedef struct fy_lane fy_lane_t;
 enum {
     FY_HOST_MEMORY = 0, /* stands for a kind of device */
     FY_MEMORY_KINDS = FY_MAX((int)FERRY_DEVICE_CUDA, (int)FERRY_DEVICE_CPU) + 1,
-    FY_GUESTS = 1024 /* at one time */
+    FY_DYNAMIC_LINKS = 1024 /* at one time */
 };
 
 #define FY_NO_NUMBER UINT32_MAX
@@ -23,9 +23,9 @@ enum {
 typedef struct {
     fy_endpoint_t endpoint;
     fy_transport_t *transport;
-    int rank;              /* its place in the transport; a guest's lies behind the job's ranks */
-    uint32_t number;       /* the `from` of the peer's frames */
-    uint32_t alias;        /* and that of this rank's */
+    int rank;        /* its place in the transport; a dynamic peer's lies behind the job's ranks */
+    uint32_t number; /* the `from` of the peer's frames */
+    uint32_t alias;  /* and that of this rank's */
     ferry_status_t status; /* set by fy_link_fail; the drain then closes it */
     bool opened, closed;
     bool on_ucx; /* it counts among `links_on_ucx` */
@@ -71,14 +71,14 @@ typedef struct {
     uint64_t identity;    /* the peer's; zero if the place is free */
     fy_address_t contact; /* with a port, once ferry_comm_form has met the peer */
     bool ended;           /* its process has, for certain */
-    unsigned holds;       /* by communicators and the like, which keep a guest's place taken */
+    unsigned holds; /* by communicators and the like, which keep a dynamic peer's place taken */
     struct {
         fy_pair_block_t *own, *theirs;
         fy_control_name_t own_name, their_name;
         fy_ring_end_t reader;
         fy_list_t reader_node;
         char *rank_info;
-    } guest;
+    } dynamic;
 } fy_link_t;
 
 /* How the transport tells the layers above. These record facts and schedule; they never drain. */
@@ -105,10 +105,10 @@ struct fy_transport {
     fy_core_t *core;
     const fy_link_events_t *events;
     fy_worker_t *worker;
-    fy_link_t *links; /* with room for FY_GUESTS behind the job's */
+    fy_link_t *links; /* with room for FY_DYNAMIC_LINKS behind the job's */
     int places;       /* those of them that have ever been used */
-    uint32_t guests_met;
-    fy_list_t guest_readers; /* links with a ring from a guest */
+    uint32_t dynamic_peers_met;
+    fy_list_t dynamic_readers; /* links with a ring from a dynamic peer */
     fy_control_t *control;
     struct {
         uint32_t in_use;
@@ -157,7 +157,7 @@ static inline bool fy_link_is_good(const fy_link_t *link)
     return link->status == FERRY_OK && !link->closed;
 }
 
-static inline bool fy_link_is_guest(const fy_link_t *link)
+static inline bool fy_link_is_dynamic(const fy_link_t *link)
 {
     return link->rank >= link->transport->core->size;
 }
@@ -165,7 +165,7 @@ static inline bool fy_link_is_guest(const fy_link_t *link)
 /* The length of an array that has an item for each link. */
 static inline size_t fy_link_places(const fy_core_t *core)
 {
-    return (size_t)core->size + FY_GUESTS;
+    return (size_t)core->size + FY_DYNAMIC_LINKS;
 }
 
 static inline bool fy_link_is_self(const fy_link_t *link)

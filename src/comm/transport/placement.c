@@ -17,8 +17,8 @@ ferry_status_t fy_placement_choose_unlocked(fy_transport_t *transport, fy_bootst
     ferry_status_t status = fy_interfaces_choose(bootstrap, mine, gpus, count, &paths);
     if (status != FERRY_OK)
         return status;
-    if (transport->core->expects_guests)
-        fy_paths_for_guests(gpus, count, &paths);
+    if (transport->core->expects_dynamic_peers)
+        fy_paths_for_dynamic_peers(gpus, count, &paths);
     transport->paths = paths;
     if (transport->core->settings.affinity == FY_AFFINITY_WIDE)
         transport->core->node = fy_numa_node_of(gpus, count);

@@ -37,7 +37,7 @@ struct fy_lane {
 
 bool fy_lanes_suit(const fy_link_t *link, size_t bytes)
 {
-    return bytes >= SHORTEST_MESSAGE && link->medium == FY_MEDIUM_TCP && !fy_link_is_guest(link);
+    return bytes >= SHORTEST_MESSAGE && link->medium == FY_MEDIUM_TCP && !fy_link_is_dynamic(link);
 }
 
 /* Lanes only add speed, so they leave room for a further link. */

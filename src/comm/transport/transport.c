@@ -22,7 +22,7 @@ bool fy_transport_init(fy_transport_t *transport, fy_core_t *core, const fy_link
     fy_list_init(&transport->congested);
     fy_list_init(&transport->opened);
     fy_list_init(&transport->abandoned);
-    fy_list_init(&transport->guest_readers);
+    fy_list_init(&transport->dynamic_readers);
     transport->links = fy_sparse_alloc(fy_link_places(core) * sizeof *transport->links);
     transport->places = transport->links ? core->size : 0;
     for (int peer = 0; peer < transport->places; peer++) {
@@ -105,7 +105,7 @@ ferry_status_t fy_link_introduce(fy_link_t *link, char *blob, size_t bytes,
     link->has_gpus = theirs->gpu_count;
     link->identity = theirs->identity;
     link->job_size = theirs->job_size;
-    if (link->transport->control && !fy_link_is_guest(link))
+    if (link->transport->control && !fy_link_is_dynamic(link))
         link->failed_sign = &link->transport->control->link_failed[link->rank];
     link->transports =
         fy_ucx_terms_common(&mine->terms, &theirs->terms, fy_ranks_share_ipc(mine, theirs));
@@ -172,7 +172,7 @@ void fy_transport_free(fy_transport_t *transport)
         free(FY_OWNER(node, fy_inflight_t, node));
     for (int peer = 0; peer < transport->places; peer++) {
         free(transport->links[peer].why);
-        free(transport->links[peer].guest.rank_info);
+        free(transport->links[peer].dynamic.rank_info);
     }
     free(transport->links);
     fy_control_close(transport->control);

@@ -1,4 +1,4 @@
-#include "comm/transport/guest.h"
+#include "comm/transport/dynamic.h"
 
 #include "comm/transport/health.h"
 
@@ -7,7 +7,7 @@
 
 enum {
     LEAST_SHARES = 16, /* of FERRY_UNEXPECTED_LIMIT, since nobody knows how many will come */
-    ROUNDS = (UINT32_MAX - FY_RANKS_MAX) / FY_GUESTS - 1
+    ROUNDS = (UINT32_MAX - FY_RANKS_MAX) / FY_DYNAMIC_LINKS - 1
 };
 
 fy_link_t *fy_link_find(fy_transport_t *transport, uint64_t identity)
@@ -25,8 +25,8 @@ fy_link_t *fy_link_find(fy_transport_t *transport, uint64_t identity)
     return found;
 }
 
-ferry_status_t fy_guest_add(fy_transport_t *transport, uint64_t identity, bool near,
-                            fy_link_t **link)
+ferry_status_t fy_dynamic_link_add(fy_transport_t *transport, uint64_t identity, bool near,
+                                   fy_link_t **link)
 {
     const fy_core_t *core = transport->core;
     int place = core->size;
@@ -36,7 +36,7 @@ ferry_status_t fy_guest_add(fy_transport_t *transport, uint64_t identity, bool n
         return fy_fail(FERRY_ERR_NOMEM,
                        "a rank can know at most %d others by address; destroy the communicators "
                        "of those that have left",
-                       FY_GUESTS);
+                       FY_DYNAMIC_LINKS);
     fy_control_name_t name = {0};
     fy_pair_block_t *block = NULL;
     if (near && transport->control && !(block = fy_pair_block_create(&name)))
@@ -45,41 +45,42 @@ ferry_status_t fy_guest_add(fy_transport_t *transport, uint64_t identity, bool n
 
     /* The count starts at random, so that a frame meant for another process finds no link either.
      */
-    uint64_t round = (transport->links[core->rank].identity + transport->guests_met++) % ROUNDS;
+    uint64_t round =
+        (transport->links[core->rank].identity + transport->dynamic_peers_met++) % ROUNDS;
     fy_link_t *made = &transport->links[place];
     fy_link_init(made, transport, place);
-    made->number = (uint32_t)(round * FY_GUESTS) + (uint32_t)place;
+    made->number = (uint32_t)(round * FY_DYNAMIC_LINKS) + (uint32_t)place;
     made->identity = identity;
     made->host = "";
-    made->pong_holds = 1; /* the guest may have this rank's info first, and ping */
+    made->pong_holds = 1; /* the peer may have this rank's info first, and ping */
     made->share = core->settings.unexpected_limit / (size_t)FY_MAX(core->size, LEAST_SHARES);
-    made->guest.own = block;
-    made->guest.own_name = name;
+    made->dynamic.own = block;
+    made->dynamic.own_name = name;
     made->failed_sign = block ? &block->failed : NULL;
     transport->places = FY_MAX(transport->places, place + 1);
     *link = made;
     return FERRY_OK;
 }
 
-void fy_guest_open(fy_link_t *link, uint32_t alias, fy_control_name_t pair_block)
+void fy_dynamic_link_open(fy_link_t *link, uint32_t alias, fy_control_name_t pair_block)
 {
     link->alias = alias;
-    link->guest.their_name = pair_block;
-    if (link->guest.own && link->locality.same_zone) {
-        link->guest.reader = fy_pair_block_ring(link->guest.own);
-        fy_list_append(&link->transport->guest_readers, &link->guest.reader_node);
+    link->dynamic.their_name = pair_block;
+    if (link->dynamic.own && link->locality.same_zone) {
+        link->dynamic.reader = fy_pair_block_ring(link->dynamic.own);
+        fy_list_append(&link->transport->dynamic_readers, &link->dynamic.reader_node);
     } else {
         link->failed_sign = NULL;
-        fy_pair_block_close(&link->guest.own);
+        fy_pair_block_close(&link->dynamic.own);
     }
     fy_link_open(link);
     fy_link_hold_pong(link, -1);
 }
 
-void fy_guest_remove(fy_link_t *link)
+void fy_dynamic_link_remove(fy_link_t *link)
 {
     free(link->why);
-    free(link->guest.rank_info);
+    free(link->dynamic.rank_info);
     fy_link_init(link, link->transport, link->rank);
     link->opened = link->closed = true;
 }
