@@ -197,16 +197,6 @@ static void explain_no_path(const choice_t *choice, fy_text_t *text)
                 choice->own->count ? netifs : "none is up");
 }
 
-static bool is_listed(const char *list, const char *name)
-{
-    for (size_t length; *list; list += length + (list[length] == ',')) {
-        length = strcspn(list, ",");
-        if (length == strlen(name) && strncmp(list, name, length) == 0)
-            return true;
-    }
-    return false;
-}
-
 /* The user's choice stands, but UCX would report only a peer that does not answer. */
 static void warn_of_useless_devices(const choice_t *choice, const char *wanted)
 {
@@ -215,7 +205,7 @@ static void warn_of_useless_devices(const choice_t *choice, const char *wanted)
         char words[128];
         fy_text_t text = fy_text(words, sizeof words);
         if (!choice->evidence[i].duplicate || !ucx_uses(choice, netif) ||
-            !is_listed(wanted, netif->name))
+            !fy_network_has_name(wanted, netif->name))
             continue;
         fy_network_add_netif(&text, netif);
         fy_log(FERRY_LOG_WARN, "UCX_NET_DEVICES names %s, an address that another host has too",

@@ -216,3 +216,13 @@ void fy_network_add_name(fy_text_t *list, const char *name)
     if (list->length + strlen(name) + 1 < list->capacity)
         fy_text_add(list, "%s%s", list->length ? "," : "", name);
 }
+
+bool fy_network_has_name(const char *list, const char *name)
+{
+    for (size_t length; *list; list += length + (list[length] == ',')) {
+        length = strcspn(list, ",");
+        if (length == strlen(name) && strncmp(list, name, length) == 0)
+            return true;
+    }
+    return false;
+}

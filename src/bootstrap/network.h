@@ -68,5 +68,6 @@ void fy_network_add_netif(fy_text_t *text, const fy_netif_t *netif);
 
 /* Adds `name` to a comma-separated list, unless it does not fit whole. */
 void fy_network_add_name(fy_text_t *list, const char *name);
+bool fy_network_has_name(const char *list, const char *name);
 
 #endif

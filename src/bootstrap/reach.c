@@ -10,13 +10,7 @@ static bool is_named(const char *list, const char *name)
     bool negated = list[0] == '^';
     if (!list[0] || strcmp(list, "all") == 0)
         return true;
-    list += negated;
-    for (size_t length; *list; list += length + (list[length] == ',')) {
-        length = strcspn(list, ",");
-        if (length == strlen(name) && strncmp(list, name, length) == 0)
-            return !negated;
-    }
-    return negated;
+    return fy_network_has_name(list + negated, name) != negated;
 }
 
 static int merit(const fy_netif_t *netif, bool ipv6)

@@ -64,7 +64,7 @@ static void there_and_back(bool by_layer, size_t bytes, bool buffered)
 }
 
 /* The layer's short sends end without their receives, which ferry_enqueue_send does not promise.
- * So this counts the price of that too: a second copy, and the hosts in the hop. */
+ * So this counts the price of that too: a second copy, and a host in the hop. */
 static void ping_pong(bool by_layer, size_t bytes)
 {
     there_and_back(by_layer, bytes, false);
