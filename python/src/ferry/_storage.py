@@ -12,9 +12,11 @@ from ._errors import CanceledError, InvalidError
 _waits: list[Callable[[object], None]] = []
 
 
-def storage_of(tensor: Any, nbytes: int) -> object:  # noqa: ANN401
-    """The storage, which must reach `nbytes` beyond the tensor's first element."""
+def storage_of(tensor: Any, nbytes: int) -> Any:  # noqa: ANN401
+    """The storage, which must reach `nbytes` beyond the tensor's first element. Whatever gives
+    Ferry a tensor's memory holds this, and its mark lasts as long."""
     storage = tensor.untyped_storage()
+    storage._ferry_has_seen = True
     if nbytes and tensor.storage_offset() * tensor.itemsize + nbytes > storage.nbytes():
         raise InvalidError(
             f"the storage of a tensor of shape {tuple(tensor.shape)} has been freed or shrunk: "
@@ -32,19 +34,21 @@ def _await_transfers(storage: object) -> None:
 
 def guard_resize(wait: Callable[[object], None] = _await_transfers) -> None:
     """Has `resize_` call `wait` first. PyTorch offers no way to pin a storage's memory, and holding
-    the storage does not."""
+    the storage does not. FSDP resizes each parameter four times a step, so a storage that Ferry has
+    never seen goes straight through."""
     if wait in _waits:
         return
     _waits.append(wait)
     if len(_waits) > 1:
         return
     kind = sys.modules["torch"].UntypedStorage
-    resize = kind.resize_
+    resize, kind._ferry_has_seen = kind.resize_, False
 
     @functools.wraps(resize)
-    def resize_(self: object, *arguments: object, **keywords: object) -> object:
-        for each in _waits:
-            each(self)
-        return resize(self, *arguments, **keywords)
+    def resize_(self: Any, size: int) -> object:  # noqa: ANN401
+        if self._ferry_has_seen:
+            for each in _waits:
+                each(self)
+        return resize(self, size)
 
     kind.resize_ = resize_

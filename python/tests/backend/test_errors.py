@@ -176,6 +176,7 @@ def test_ctrl_c_ends_a_wait(group: dist.ProcessGroup, call: Callable[..., object
         group.abort()
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors is in prototype")
 def test_refusals_name_their_cause_and_start_nothing() -> None:
     tensor, world = poison(SIZE), dist.group.WORLD
     assert isinstance(world, ProcessGroupFerry)
@@ -187,6 +188,7 @@ def test_refusals_name_their_cause_and_start_nothing() -> None:
         (lambda: dist.isend(tensor, NEXT, tag=2**63), "tag is out of range"),
         (lambda: dist.isend(tensor, SIZE), "peer is out of range"),
         (lambda: dist.isend(torch.ones(2).to_sparse(), NEXT), "sparse"),
+        (lambda: dist.isend(torch.nested.nested_tensor([torch.ones(2)]), NEXT), "nested"),
         (lambda: dist.all_reduce(tensor.to_sparse(), dist.ReduceOp.MAX), "only ReduceOp.SUM"),
         (lambda: dist.all_reduce(tensor.expand(2, SIZE)), "overlap"),
         (lambda: dist.all_reduce(tensor, dist.ReduceOp.BXOR), "BXOR for torch.float32"),

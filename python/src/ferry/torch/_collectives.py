@@ -83,12 +83,6 @@ def all_gather(
     return [(_core.ALL_GATHER_V, send, recv, size, 0, sizes)]
 
 
-def _blocks_at_root(core: Comm, blocks: Sequence[Tensor], name: str, like: Tensor) -> None:
-    _check_list(core, blocks, name)
-    for block in blocks:
-        _check_blocks(block, f"a tensor of {name}", like)
-
-
 def gather(
     core: Comm, staging: Staging, outputs: Sequence[Tensor], tensor: Tensor, root: int
 ) -> list[Call]:
@@ -120,7 +114,9 @@ def scatter(
     _check_root(core, root)
     send, recv, size = 0, staging.one(output, writes=True), output.nbytes
     if core.rank == root:
-        _blocks_at_root(core, inputs, "scatter_list", output)
+        _check_list(core, inputs, "scatter_list")
+        for block in inputs:
+            _check_blocks(block, "a tensor of scatter_list", output)
         send = staging.many(inputs, reads=True)
     return [(_core.SCATTER, send, recv, size, root)]
 

@@ -31,9 +31,9 @@ _streams: dict[tuple[int, int], Stream] = {}
 def current_stream(device: int) -> Stream:
     """torch.cuda.current_stream makes a new object each time, which takes several microseconds."""
     key = device, raw_stream(device)
-    if key not in _streams:
-        _streams[key] = torch.cuda.current_stream(device)
-    return _streams[key]
+    if (stream := _streams.get(key)) is None:
+        stream = _streams[key] = torch.cuda.current_stream(device)
+    return stream
 
 
 def poll(event: Event, seconds: float) -> bool:
@@ -208,7 +208,7 @@ class Gpu:
 
     def _enqueue(self, staging: Staging, calls: list[Call], timeout: int) -> None:
         copy_all(staging.before)
-        self.core.run_collectives(calls, raw_stream(self.index), staging.label(), timeout)
+        self.core.run_collectives(calls, raw_stream(self.index), staging.label, timeout)
         copy_all(staging.after)
 
     def _capture(
@@ -246,7 +246,7 @@ class Gpu:
         work = Posted(self, stream, outputs)
         work.staging = staging
         work.request = self._last_request = self.core.post_collectives(
-            calls, raw_stream(self.index), staging.label(), timeout, staging.tensors
+            calls, raw_stream(self.index), staging.label, timeout, staging.tensors
         )
         self._open[id(work)] = work
         for key in staging.storages:

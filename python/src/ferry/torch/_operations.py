@@ -22,6 +22,7 @@ from ._tensors import Call, NoData, Staging, has_data, only
 from ._voice import Voice
 
 Tensors = list[Tensor]
+_NO_TIME = timedelta(0)
 _Item = TypeVar("_Item")
 _Method = TypeVar("_Method", bound=Callable[..., dist.Work])
 
@@ -43,13 +44,14 @@ def _operation(method: _Method) -> _Method:
 def _timeout_ms(opts: object) -> int:
     """Zero if the call has no timeout of its own, which PyTorch writes as a negative one."""
     timeout = getattr(opts, "timeout", opts)
-    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else 0
-    return milliseconds(seconds) if seconds > 0 else 0
+    if not isinstance(timeout, timedelta) or timeout <= _NO_TIME:
+        return 0
+    return milliseconds(timeout.total_seconds())
 
 
 def _op(opts: Any) -> dist.ReduceOp:  # noqa: ANN401
     """ProcessGroup's own methods take the options, a bare operation, or neither."""
-    op = getattr(opts, "reduceOp", dist.ReduceOp.SUM if opts is None else opts)
+    op = dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
     return op if type(op) is dist.ReduceOp else dist.ReduceOp(op)
 
 
@@ -114,7 +116,9 @@ class Operations(dist.ProcessGroup):
     ) -> dist.Work:
         """`alike` are tensors that have the same shapes on every rank."""
         staging, timeout_ms = Staging(), _timeout_ms(opts)
-        calls = [call for arguments in parts for call in make(self._core, staging, *arguments)]
+        calls: list[Call] = []
+        for arguments in parts:
+            calls += make(self._core, staging, *arguments)
         if self._checker:
             self._checker.compare(alike or staging.tensors, alike, timeout_ms)
         posts = getattr(opts, "asyncOp", True)

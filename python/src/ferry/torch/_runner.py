@@ -20,8 +20,7 @@ from . import _futures
 from ._dispatch import is_profiling, profiled
 from ._ending import seconds_until
 from ._gpu import Gpu, poll
-from ._tensors import Call, Staging, copy_all
-from ._transfers import HOST
+from ._tensors import HOST, Call, Staging, copy_all
 from ._voice import Voice
 
 
@@ -145,10 +144,10 @@ class Runner:
     ) -> dist.Work:
         """A `timeout_ms` of zero stands for the group's. `posts` matters only on a GPU."""
         self._check_open()
-        index = staging.tensors[0].get_device() if staging.tensors else HOST
+        index = staging.device
         if index == HOST:
             # Beside a graph, a stream's messages take their places only when it reaches them.
-            after = self._settle(gpu for gpu in tuple(self._gpus.values()) if gpu.has_captured)
+            after = self._settle([gpu for gpu in tuple(self._gpus.values()) if gpu.has_captured])
             return self._add(_Job(staging, calls, timeout_ms, after), outputs)
         if self._jobs:
             self._finish_jobs(None)
@@ -248,7 +247,7 @@ class Runner:
                 poll(event, math.inf)
             copy_all(job.staging.before)
             with self._calling:
-                self._core.run_collectives(job.calls, None, job.staging.label(), job.timeout_ms)
+                self._core.run_collectives(job.calls, None, job.staging.label, job.timeout_ms)
             copy_all(job.staging.after)
         except Exception as error:
             self._quarantine.append(job.staging)

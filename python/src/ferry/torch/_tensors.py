@@ -10,6 +10,7 @@ from .._errors import InvalidError, UnsupportedError
 from .._storage import storage_of
 from ._voice import LABELS
 
+HOST = -1  # what Tensor.get_device returns for the CPU
 Call = tuple[object, ...]  # one collective, as Comm.run_collectives takes it
 
 
@@ -57,6 +58,17 @@ def is_dense(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and not tensor.is_neg() and not tensor.is_conj()
 
 
+def is_ready(tensor: Tensor) -> bool:
+    """Whether Ferry can take the tensor's own memory, without a closer look."""
+    return (
+        type(tensor) is Tensor
+        and tensor.layout is torch.strided
+        and (tensor.is_cuda or tensor.is_cpu)
+        and not (tensor.is_quantized or tensor.is_nested)
+        and is_dense(tensor)
+    )
+
+
 def dense_like(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
 
@@ -99,7 +111,11 @@ def copy_all(pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
 class Staging:
     """The memory of one collective, and the copies to make before and after it."""
 
+    __slots__ = "after", "before", "device", "label", "scalars", "storages", "tensors"
+
     def __init__(self) -> None:
+        self.device = HOST
+        self.label = 0  # of the type; a coalesced call may have several, and then goes without
         self.tensors: list[Tensor] = []  # everything that the collective touches
         self.storages: dict[int, torch.UntypedStorage] = {}  # theirs, by id
         self.scalars: list[Tensor] = []  # on the host, and read when the collective starts
@@ -108,19 +124,21 @@ class Staging:
 
     def _hold(self, tensor: Tensor) -> Tensor:
         tensor = plain(tensor)
-        if self.tensors and tensor.device != self.tensors[0].device:
+        self._add(tensor, tensor.untyped_storage())
+        return tensor
+
+    def _add(self, tensor: Tensor, storage: torch.UntypedStorage) -> None:
+        device, label = tensor.get_device(), LABELS.get(tensor.dtype, 0)
+        if not self.tensors:
+            self.device, self.label = device, label
+        elif device != self.device:
             raise InvalidError(
                 f"a collective has tensors on both {self.tensors[0].device} and {tensor.device}"
             )
+        elif label != self.label:
+            self.label = 0
         self.tensors.append(tensor)
-        storage = tensor.untyped_storage()
         self.storages[id(storage)] = storage
-        return tensor
-
-    def label(self) -> int:
-        """A coalesced call may have several types, and then goes without."""
-        types = {tensor.dtype for tensor in self.tensors}
-        return LABELS.get(types.pop(), 0) if len(types) == 1 else 0
 
     def record_stream(self, stream: torch.cuda.Stream) -> None:
         for tensor in self.tensors:
@@ -139,6 +157,9 @@ class Staging:
 
     def one(self, tensor: Tensor, *, reads: bool = False, writes: bool = False) -> int:
         """The address of dense memory that stands for `tensor`."""
+        if is_ready(tensor):
+            self._add(tensor.data, storage_of(tensor, tensor.nbytes))
+            return tensor.data_ptr()
         tensor = self._hold(tensor)
         if is_dense(tensor):
             return tensor.data_ptr()

@@ -12,10 +12,8 @@ from .._errors import InvalidError
 from .._storage import storage_of
 from . import _futures
 from ._dispatch import is_profiling, profiled
-from ._tensors import check_writable, copy_all, dense_like, is_dense, plain
+from ._tensors import HOST, check_writable, copy_all, dense_like, is_dense, is_ready, plain
 from ._voice import LABELS
-
-HOST = -1  # what Tensor.get_device returns for the CPU
 
 # torch.cuda.current_stream takes several microseconds to wrap the same number.
 raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", int)
@@ -121,17 +119,6 @@ class StagedReceive(Transfer):
             self._copies = []
 
 
-def _is_ready(tensor: Tensor) -> bool:
-    """Whether Ferry can take the tensor's own memory, without a closer look."""
-    return (
-        type(tensor) is Tensor
-        and tensor.layout is torch.strided
-        and (tensor.is_cuda or tensor.is_cpu)
-        and not tensor.is_quantized
-        and is_dense(tensor)
-    )
-
-
 def _negative(tag: int) -> InvalidError:
     return InvalidError(f"tag {tag} is negative")
 
@@ -139,7 +126,7 @@ def _negative(tag: int) -> InvalidError:
 def send(core: _core.Comm, tensor: Tensor, peer: int, tag: int, labelled: bool = True) -> Transfer:
     if tag < 0:
         raise _negative(tag)
-    if not _is_ready(tensor):
+    if not is_ready(tensor):
         tensor = plain(tensor).resolve_conj().resolve_neg().contiguous()
     device = tensor.get_device()
     if device != HOST and device != current_device():  # a default stream's handle names no GPU
@@ -156,7 +143,7 @@ def recv(core: _core.Comm, tensor: Tensor, peer: int, tag: int) -> Transfer:
     dense = tensor
     if tag < 0:
         raise _negative(tag)
-    if not _is_ready(tensor):
+    if not is_ready(tensor):
         tensor = dense = plain(tensor)
         if not is_dense(tensor):
             check_writable(tensor)
