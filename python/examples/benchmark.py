@@ -1,24 +1,28 @@
-"""Times the chain and steps of 1F1B, DDP and FSDP2 on Ferry, NCCL, and Gloo through the CPU.
+"""Times transfers, steps of 1F1B, DDP and FSDP2, and new groups, on Ferry, NCCL and Gloo.
 
-torchrun --nproc-per-node 2 benchmark.py --device cuda
+torchrun --nproc-per-node 2 benchmark.py --device cuda --libraries nccl
+torchrun --nproc-per-node 2 benchmark.py --workloads all-to-all groups
 
-The chain is a kernel, a send, the peer's receive, a kernel and a send back. Each figure is the
-median of several batches, and each batch's result is checked. A step's loss is printed, to compare
-between the libraries. Ferry's streams wait as FERRY_WAIT says.
+The chain is a kernel, a send, the peer's receive, a kernel and a send back. The libraries take
+turns, a batch or a step at a time, and each figure is a median. Each batch's result is checked. A
+step's loss is printed, to compare between the libraries. Ferry's streams wait as FERRY_WAIT says.
 """
 
 import argparse
 import contextlib
 import ctypes
+import inspect
+import itertools
 import json
 import os
 import statistics
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import pipeline
 import torch
@@ -31,15 +35,21 @@ from torch.distributed.fsdp import fully_shard
 from ferry.torch import ProcessGroupFerry
 
 SIZES = {"64 KiB": 64 << 10, "16 MiB": 16 << 20}
+EXCHANGE_SIZES = {"4 KiB": 4 << 10, "1 MiB": 1 << 20}
 BATCHES = 7
 BATCH_SECONDS = 0.1
 WARM_STEPS = 3
-GPU_STEPS = 25
+GPU_STEPS = 100
+EXCHANGES = 50  # in a batch
+GROUPS = 21
 BUCKET_MIB = 4
 SHARING_NCCL = 23000  # the first release whose ranks can share a GPU
+RIVALS = ["nccl", "gloo"]
 TIMEOUT = timedelta(seconds=60)
 
 Hop = Callable[[Tensor], object]
+Figures = dict[str, float]
+Samples = Iterator[Figures]  # each `next` takes one, and must leave the device idle
 
 
 class CopyBack(dist.Work):
@@ -121,30 +131,66 @@ def chain_batch(send: Hop, recv: Hop, tensor: Tensor, rounds: int) -> tuple[floa
     return (end - start) / rounds / 2, (issued - start) / rounds / 2
 
 
-def chain(library: str, group: dist.ProcessGroup, tensor: Tensor) -> dict[str, float]:
+def chain(size: int, library: str, group: dist.ProcessGroup, device: torch.device) -> Samples:
+    tensor = torch.empty(size // 4, dtype=torch.int32, device=device)
     send, recv = hops(library, group, tensor)
     chain_batch(send, recv, tensor, 2)
     rounds = [min(max(int(BATCH_SECONDS / 2 / chain_batch(send, recv, tensor, 4)[0]), 4), 1000)]
     dist.broadcast_object_list(rounds)
-    times = [chain_batch(send, recv, tensor, rounds[0]) for _ in range(BATCHES)]
-    whole, host = (1e6 * statistics.median(column) for column in zip(*times, strict=True))
-    return {"us": whole, "host_us": host}
+    for _ in range(BATCHES):
+        whole, host = chain_batch(send, recv, tensor, rounds[0])
+        yield {"us": 1e6 * whole, "host_us": 1e6 * host}
 
 
-def pipeline_step(group: dist.ProcessGroup, device: torch.device) -> dict[str, float]:
+def all_to_all(size: int, _: str, group: dist.ProcessGroup, device: torch.device) -> Samples:
+    """Of a rank's `size` bytes, rank 0 gets a quarter and rank 1 the rest."""
+    rank, sent = dist.get_rank(), [size // 16, 3 * size // 16]
+    received = [sent[rank]] * 2
+    source = torch.full((sum(sent),), rank, dtype=torch.int32, device=device)
+    expected = torch.arange(2, dtype=torch.int32, device=device).repeat_interleave(sent[rank])
+    for _batch in range(BATCHES):
+        target = torch.full_like(expected, -1)
+        start = time.perf_counter()
+        for _round in range(EXCHANGES):
+            dist.all_to_all_single(target, source, received, sent, group)
+        seconds = time.perf_counter() - start
+        if not torch.equal(target, expected):
+            raise RuntimeError("the all-to-all delivered wrong data")
+        yield {"us": 1e6 * seconds / EXCHANGES}
+
+
+def making_groups(library: str, _group: dist.ProcessGroup, device: torch.device) -> Samples:
+    """Up to the end of a first collective, since a library may connect only then."""
+    for _ in range(GROUPS):
+        one = torch.ones(1, device=device)
+        start = time.perf_counter()
+        made = new_group(library)
+        dist.all_reduce(one, group=made)
+        seconds = time.perf_counter() - start
+        if one.item() != dist.get_world_size():
+            raise RuntimeError("the new group delivered wrong data")
+        dist.destroy_process_group(made)
+        yield {"us": 1e6 * seconds}
+
+
+def pipeline_step(library: str, group: dist.ProcessGroup, device: torch.device) -> Samples:
     """On a GPU, each of a step's 16 messages has 4 MiB."""
     steps = WARM_STEPS + (GPU_STEPS if device.type == "cuda" else BATCHES)
     config = transformer.Config(steps=steps)
     if device.type == "cuda":
         config = transformer.Config(steps, layers=2, width=512, heads=8, length=256, batch=64)
-    ends, last = [], [0.0]
-    for loss in pipeline.train(config, device, "1f1b", group):
+    if library == "gloo-pinned":
+        group = new_group("gloo_cpu")
+    losses = pipeline.train(config, device, "1f1b", group)
+    for step in range(steps):
+        start = time.perf_counter()
+        loss = next(losses)
         synchronize(device)
-        ends.append(time.perf_counter())
+        seconds = time.perf_counter() - start
         last = [0.0 if loss is None else loss.item()]
-    dist.broadcast_object_list(last, src=1)
-    spans = [ends[step] - ends[step - 1] for step in range(WARM_STEPS, steps)]
-    return {"us": 1e6 * statistics.median(spans), "loss": last[0]}
+        dist.broadcast_object_list(last, src=1, device=torch.device("cpu"))
+        if step >= WARM_STEPS:
+            yield {"us": 1e6 * seconds, "loss": last[0]}
 
 
 def replicated(model: nn.Sequential, group: dist.ProcessGroup, _device: torch.device) -> nn.Module:
@@ -161,16 +207,17 @@ def sharded(model: nn.Sequential, group: dist.ProcessGroup, device: torch.device
 
 def data_parallel_step(
     wrap: Callable[[nn.Sequential, dist.ProcessGroup, torch.device], nn.Module],
+    _library: str,
     group: dist.ProcessGroup,
     device: torch.device,
-) -> dict[str, float]:
+) -> Samples:
     """On a GPU, the model has 48 MiB in four layers."""
     config = transformer.Config(steps=WARM_STEPS + BATCHES, layers=2)
     if device.type == "cuda":
         config = transformer.Config(WARM_STEPS + GPU_STEPS, 4, width=512, heads=8, length=256)
     model = wrap(nn.Sequential(*transformer.layers(config)).to(device), group, device)
-    optimizer, rank, times = transformer.optimizer_for(model), dist.get_rank(), []
-    for tokens, targets in list(transformer.batches(config, device)):
+    optimizer, rank = transformer.optimizer_for(model), dist.get_rank()
+    for step, (tokens, targets) in enumerate(list(transformer.batches(config, device))):
         start = time.perf_counter()
         optimizer.zero_grad()
         loss = transformer.loss_of(model(tokens.chunk(2)[rank]), targets.chunk(2)[rank])
@@ -178,10 +225,9 @@ def data_parallel_step(
         optimizer.step()
         issued = time.perf_counter()
         synchronize(device)
-        times.append((time.perf_counter() - start, issued - start))
-    columns = zip(*times[WARM_STEPS:], strict=True)
-    whole, host = (1e6 * statistics.median(column) for column in columns)
-    return {"us": whole, "host_us": host, "loss": loss.item()}
+        whole, host = time.perf_counter() - start, issued - start
+        if step >= WARM_STEPS:
+            yield {"us": 1e6 * whole, "host_us": 1e6 * host, "loss": loss.item()}
 
 
 def new_group(backend: str) -> dist.ProcessGroup:
@@ -192,10 +238,10 @@ class Table:
     """Prints each figure as it comes, with its ratio to Ferry's."""
 
     def __init__(self, output: Path | None) -> None:
-        self.rows: dict[str, dict[str, dict[str, float]]] = {}
+        self.rows: dict[str, dict[str, Figures]] = {}
         self.output = output
 
-    def add(self, workload: str, library: str, figures: dict[str, float]) -> None:
+    def add(self, workload: str, library: str, figures: Figures) -> None:
         row = self.rows.setdefault(workload, {})
         row[library] = figures
         if dist.get_rank() != 0:
@@ -203,26 +249,73 @@ class Table:
         ratio = figures["us"] / row["ferry"]["us"]
         rest = "".join(f"  {name} {value:.6g}" for name, value in figures.items() if name != "us")
         print(
-            f"{workload:14} {library:12} {figures['us']:10.1f} us {ratio:7.2f} x{rest}", flush=True
+            f"{workload:16} {library:12} {figures['us']:10.1f} us {ratio:7.2f} x{rest}", flush=True
         )
         if self.output:
             self.output.write_text(json.dumps(self.rows, indent=1))
 
 
-def measure(table: Table, library: str, device: torch.device) -> None:
-    group = new_group(library.partition("-")[0])
-    for name, size in SIZES.items():
-        tensor = torch.empty(size // 4, dtype=torch.int32, device=device)
-        table.add(f"chain {name}", library, chain(library, group, tensor))
-    if library == "gloo-pinned":
-        table.add("pipeline step", library, pipeline_step(new_group("gloo_cpu"), device))
-    elif library != "gloo" or device.type == "cpu":
-        table.add("pipeline step", library, pipeline_step(group, device))
-        table.add("DDP step", library, data_parallel_step(replicated, group, device))
-    if not library.startswith("gloo"):
-        table.add("FSDP2 step", library, data_parallel_step(sharded, group, device))
+Row = Callable[[str, dist.ProcessGroup, torch.device], Samples]
+WORKLOADS: dict[str, dict[str, Row]] = {
+    "chain": {f"chain {name}": partial(chain, size) for name, size in SIZES.items()},
+    "pipeline": {"pipeline step": pipeline_step},
+    "ddp": {"DDP step": partial(data_parallel_step, replicated)},
+    "fsdp": {"FSDP2 step": partial(data_parallel_step, sharded)},
+    "all-to-all": {f"all-to-all {n}": partial(all_to_all, s) for n, s in EXCHANGE_SIZES.items()},
+    "groups": {"new group": making_groups},
+}
+
+
+def takes_part(library: str, workload: str, device: torch.device) -> bool:
+    if device.type == "cpu":
+        return library == "ferry" or workload != "fsdp"
+    if library.startswith("gloo"):
+        return workload == "chain" or (library, workload) == ("gloo-pinned", "pipeline")
+    return workload not in ("all-to-all", "groups")
+
+
+@contextlib.contextmanager
+def as_without_ferry() -> Iterator[None]:
+    """Ferry guards the call with which FSDP frees memory. No other library may pay for that."""
+    kind: Any = torch.UntypedStorage
+    guarded = kind.resize_
+    kind.resize_ = inspect.unwrap(guarded)
+    try:
+        yield
+    finally:
+        kind.resize_ = guarded
+
+
+def in_turns(runs: dict[str, Samples]) -> dict[str, Figures]:
+    """The medians, and the last loss. Every other round is reversed, so no library always leads."""
+    taken: dict[str, list[Figures]] = {library: [] for library in runs}
+    for library in itertools.cycle([*runs, *reversed(runs)]):
+        dist.barrier()
+        with contextlib.nullcontext() if library == "ferry" else as_without_ferry():
+            sample = next(runs[library], None)
+        if sample is None:
+            break
+        taken[library].append(sample)
+    return {
+        library: {
+            name: last if name == "loss" else statistics.median(each[name] for each in samples)
+            for name, last in samples[-1].items()
+        }
+        for library, samples in taken.items()
+    }
+
+
+def measure(table: Table, workloads: list[str], libraries: list[str], device: torch.device) -> None:
+    groups = {library: new_group(library.partition("-")[0]) for library in libraries}
+    for workload in workloads:
+        chosen = [library for library in libraries if takes_part(library, workload, device)]
+        for title, row in WORKLOADS[workload].items():
+            runs = {library: row(library, groups[library], device) for library in chosen}
+            for library, figures in in_turns(runs).items():
+                table.add(title, library, figures)
     synchronize(device)
-    dist.destroy_process_group(group)
+    for group in groups.values():
+        dist.destroy_process_group(group)
 
 
 def choose_nccl() -> str:
@@ -243,24 +336,37 @@ def choose_nccl() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Compares Ferry with Gloo and NCCL on 2 ranks.")
     parser.add_argument("--output", type=Path, help="a JSON file for the figures")
+    parser.add_argument(
+        "--workloads",
+        nargs="+",
+        choices=WORKLOADS,
+        default=list(WORKLOADS),
+        help="all-to-all and groups run only on the CPU",
+    )
+    parser.add_argument(
+        "--libraries",
+        nargs="+",
+        choices=RIVALS,
+        default=RIVALS,
+        help="those to compare Ferry with",
+    )
     options, device = transformer.start(parser)
     if dist.get_world_size() != 2:
         parser.error("it takes 2 ranks")
     dist.Backend.register_backend("gloo_cpu", GlooThroughCpu, devices=["cpu", "cuda"])
-    libraries = ["ferry", "gloo"]
+    gloo = ["gloo"] if "gloo" in options.libraries else []
+    libraries = ["ferry", *gloo]
     where = "the CPU"
     if device.type == "cuda":
-        nccl = [choose_nccl()] if dist.is_nccl_available() else []
-        libraries = ["ferry", *nccl, "gloo", "gloo-pinned"]
+        nccl = [choose_nccl()] if "nccl" in options.libraries and dist.is_nccl_available() else []
+        libraries = ["ferry", *nccl, *gloo, *(f"{name}-pinned" for name in gloo)]
         shared = ", shared by both ranks" if torch.cuda.device_count() == 1 else ""
         where = torch.cuda.get_device_name() + shared
     if dist.get_rank() == 0:
         print(f"PyTorch {torch.__version__} on {where}; the chain's times are for one hop")
         world = cast(ProcessGroupFerry, dist.group.WORLD)
         print(*(line for line in world.communicator.dump().splitlines() if "Stream waits" in line))
-    table = Table(options.output)
-    for library in libraries:
-        measure(table, library, device)
+    measure(Table(options.output), options.workloads, libraries, device)
     dist.destroy_process_group()
 
 

@@ -150,6 +150,7 @@ def test_mpirun_across_hosts(job: Job, outcome: Outcome) -> None:
 def test_benchmark_runs(job: Job, outcome: Outcome) -> None:
     assert outcome.codes == [0]
     assert len(re.findall(r"^chain .* us ", outcome.logs[0], re.MULTILINE)) == 4
+    assert len(re.findall(r"^(?:all-to-all|new group) .* us ", outcome.logs[0], re.MULTILINE)) == 6
     ferry, gloo = re.findall(r"^pipeline step .* loss (\S+)", outcome.logs[0], re.MULTILINE)
     assert float(ferry) == pytest.approx(float(gloo))
     losses = re.findall(r"^(?:DDP|FSDP2) step .* loss (\S+)", outcome.logs[0], re.MULTILINE)
