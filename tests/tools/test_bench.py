@@ -37,7 +37,7 @@ class BenchCase(Case):
     def bench(self, launch: Callable[..., Result], size: int, options: str) -> list[Row]:
         """Runs briefly, and keeps the table and the document for further questions."""
         output = self.folder / "out.json"
-        result = launch(size, BENCH, "-t", "0.01", "-o", output, *options.split())
+        result = launch(size, BENCH, "-t", "0.002", "-o", output, *options.split())
         self.table, self.complaints = self.succeeds(result), result.stderr
         self.document = self.read_json("out.json")
         self.assertEqual(self.document["version"], 1)

@@ -77,8 +77,10 @@ function(suite name)
   if(arg_ENV AND NOT for_ucx AND name MATCHES "^cpu")
     list(APPEND arg_LABELS variant)
   endif()
-  # UCX touches 512 receive buffers as each worker starts. The other suites keep that default.
-  if(variant IN_LIST arg_LABELS)
+  # UCX touches 512 receive buffers as each worker starts, which is a fifth of a suite's time. That
+  # default stays where frames need them, where resources are counted, and in one plain suite.
+  if(name MATCHES "^cpu" AND NOT arg_FULL AND NOT arg_ENV MATCHES "UCX_TLS|RINGS=off|ROUTE=direct"
+     AND NOT name MATCHES "^cpu.(default|guest|injection|faults_shared_queue)$")
     list(APPEND arg_ENV UCX_MM_RX_BUFS_GROW=32)
   endif()
   add_test(NAME ${name} COMMAND ${arg_PROGRAM} ${arg_CASES})
