@@ -135,14 +135,6 @@ __device__ void await_predecessor()
 #endif
 }
 
-/* One that awaits this kernel's end by itself may start now. */
-__device__ void admit_successor()
-{
-#if __CUDA_ARCH__ >= 900
-    cudaTriggerProgrammaticLaunchCompletion();
-#endif
-}
-
 /* Orders the block's copy before a flag, which takes less than __threadfence does. */
 __device__ void fence(bool system)
 {

@@ -53,13 +53,10 @@ extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
     copy_mailbox(launch);
 }
 
-/* `flag` is for a grid of one block; after a larger one the stream sets it. It is no wait, so its
- * successor may start early, once all before it have ended. */
+/* `flag` is for a grid of one block; after a larger one the stream sets it. */
 extern "C" __global__ void __launch_bounds__(FY_BLOCK_THREADS)
     ferry_copy_one(const __grid_constant__ fy_copy_desc_t desc, uint32_t *flag, uint32_t value)
 {
-    await_predecessor();
-    admit_successor();
     copy(desc);
     __syncthreads();
     if (flag && threadIdx.x == 0) {

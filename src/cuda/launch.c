@@ -131,29 +131,6 @@ static ferry_status_t launch_kernel(fy_device_t *device, void *stream, fy_kernel
     return fy_scope_leave(scope, result, "cuLaunchKernel");
 }
 
-/* Where the kernel awaits the end of the one before by itself, its launch overlaps that end. */
-static ferry_status_t launch_early(fy_device_t *device, void *stream, fy_kernel_t kernel,
-                                   grid_t grid, void **arguments)
-{
-    fy_gpu_t *gpu = fy_gpu_of(device);
-    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                               .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig config = {
-        .gridDimX = grid.columns,
-        .gridDimY = grid.rows,
-        .gridDimZ = 1,
-        .blockDimX = grid.threads,
-        .blockDimY = 1,
-        .blockDimZ = 1,
-        .hStream = stream,
-        .attrs = &early,
-        .numAttrs = gpu->starts_early,
-    };
-    fy_scope_t scope = fy_scope_enter(device, false);
-    CUresult result = fy_cu.LaunchKernelEx(&config, gpu->kernels[kernel], arguments, NULL);
-    return fy_scope_leave(scope, result, "cuLaunchKernelEx");
-}
-
 ferry_status_t fy_gpu_run_mailbox(fy_device_t *device, void *stream, const fy_launch_t *launch,
                                   fy_grid_hint_t hint)
 {
@@ -188,7 +165,7 @@ ferry_status_t fy_gpu_run(fy_device_t *device, void *stream, const fy_copy_desc_
     ferry_status_t status;
     if (count == 1) {
         uint32_t *flag = kernel_sets ? set.flag : NULL;
-        status = launch_early(device, stream, FY_KERNEL_COPY_ONE, grid,
+        status = launch_kernel(device, stream, FY_KERNEL_COPY_ONE, grid,
                                (void *[]){(void *)descs, &flag, &set.value});
     } else {
         fy_desc_list_t list = {0};
@@ -206,6 +183,29 @@ static unsigned power_of_two_for(uint64_t bytes, unsigned each, unsigned least, 
     while (count < most && (uint64_t)count * each < bytes)
         count *= 2;
     return count;
+}
+
+/* Where the kernel awaits the end of the one before by itself, its launch overlaps that end. */
+static ferry_status_t launch_early(fy_device_t *device, void *stream, fy_kernel_t kernel,
+                                   grid_t grid, void **arguments)
+{
+    fy_gpu_t *gpu = fy_gpu_of(device);
+    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {
+        .gridDimX = grid.columns,
+        .gridDimY = grid.rows,
+        .gridDimZ = 1,
+        .blockDimX = grid.threads,
+        .blockDimY = 1,
+        .blockDimZ = 1,
+        .hStream = stream,
+        .attrs = &early,
+        .numAttrs = gpu->starts_early,
+    };
+    fy_scope_t scope = fy_scope_enter(device, false);
+    CUresult result = fy_cu.LaunchKernelEx(&config, gpu->kernels[kernel], arguments, NULL);
+    return fy_scope_leave(scope, result, "cuLaunchKernelEx");
 }
 
 ferry_status_t fy_gpu_exchange(fy_device_t *device, void *stream, const fy_exchange_t *exchange)
