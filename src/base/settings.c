@@ -3,6 +3,7 @@
 #include "base/settings.h"
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/settings_kinds.h"
 #include "base/settings_values.h"
@@ -176,19 +177,25 @@ static const char *nearest_name(const char *typed)
     return nearest;
 }
 
+static pthread_mutex_t warnings_lock = PTHREAD_MUTEX_INITIALIZER;
+
+FY_IN_FORKED_CHILD(free_warnings_lock)
+{
+    pthread_mutex_init(&warnings_lock, NULL);
+}
+
 static bool first_warning(const char name[NAME_MAX_LENGTH + 1])
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static char warned[WARNINGS_MAX][NAME_MAX_LENGTH + 1];
     static int count;
     int i = 0;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&warnings_lock);
     while (i < count && strcmp(warned[i], name) != 0)
         i++;
     bool first = i == count && count < WARNINGS_MAX;
     if (first)
         memcpy(warned[count++], name, sizeof *warned);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&warnings_lock);
     return first;
 }
 

@@ -21,6 +21,22 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static created_t *slots;
 static unsigned slot_count;
 
+static void lock_slots(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_slots(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* A forked child keeps the reductions, so it must find them whole. */
+__attribute__((constructor)) static void lock_around_forks(void)
+{
+    pthread_atfork(lock_slots, unlock_slots, unlock_slots);
+}
+
 static ferry_status_t add_locked(ferry_type_t type, fy_factor_t factor,
                                  ferry_reduction_t *reduction)
 {

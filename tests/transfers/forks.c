@@ -2,6 +2,7 @@
 #include "pass.h"
 
 #include <ferry/collectives.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -223,4 +224,39 @@ TEST(a_childs_events_know_nothing_of_its_parents_sleepers_and_errors, .ranks = {
     expect_success_of(child);
     STATUS(ferry_stream_synchronize(job.stream), FERRY_ERR_DEVICE);
     CHECK(end_sleeper(stream, event));
+}
+
+static bool make_a_reduction(void)
+{
+    static const float half = 0.5F;
+    ferry_reduction_t reduction;
+    return ferry_reduction_create_premul_sum(&half, FERRY_FLOAT32, FERRY_SCALAR_NOW, &reduction) ==
+               FERRY_OK &&
+           ferry_reduction_destroy(reduction) == FERRY_OK;
+}
+
+static void *make_reductions(void *stop)
+{
+    while (!*(atomic_bool *)stop && make_a_reduction())
+        continue;
+    return NULL;
+}
+
+TEST(a_child_can_make_reductions_whatever_its_parent_was_doing, .ranks = {1},
+     .flags = TEST_CPU | TEST_UNSANITIZED)
+{
+    atomic_bool stop = false;
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, make_reductions, &stop) == 0);
+    for (int round = 0; round < 20; round++) {
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(CHILD_SECONDS);
+            CHILD_CHECK(make_a_reduction());
+            _exit(0);
+        }
+        expect_success_of(child);
+    }
+    stop = true;
+    pthread_join(thread, NULL);
 }
