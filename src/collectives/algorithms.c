@@ -284,7 +284,7 @@ static void gather_uneven(fy_call_t *call)
 static bool reduce_all_in_wait(fy_call_t *call, chunk_t to)
 {
     bool in_place = to.data == call->send.data && to.bytes;
-    bool may_put = fy_batch_may_put(call->comm, to.bytes, call->tag);
+    bool may_put = fy_batch_may_put(call->comm, to.bytes);
     if ((!in_place || may_put) && reduce_in_wait(call, NULL, to))
         return true;
     if (!in_place || call->size == 1 || !fy_step_may_join(call))

@@ -22,7 +22,8 @@ collectives(cpu.collectives_staged_tcp ENV FERRY_ROUTE=staged UCX_TLS=tcp
   CASES ${routed} errors.sizes*stream)
 collectives(cpu.collectives_bounce ENV FERRY_IPC=stand-in CASES ${routed})
 collectives(cpu.collectives_direct ENV FERRY_ROUTE=direct CASES ${routed} errors.sizes*stream)
-collectives(cpu.collectives_poll ENV FERRY_WAIT=poll CASES ${routed} results.ranks_may order errors)
+collectives(cpu.collectives_poll ENV FERRY_WAIT=poll CASES ${routed} results.ranks_may
+  results.at_the_limit order errors)
 foreach(wait park poll)
   collectives(cpu.collectives_unmapped_${wait} ENV FERRY_IPC=no-map FERRY_WAIT=${wait}
     CASES results.odd*/3 results.megabytes)

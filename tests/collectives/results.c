@@ -65,6 +65,17 @@ TEST(every_type_and_reduction, .ranks = {3}, .seconds = 60)
     }
 }
 
+/* The first rounds find no slots, and the later ones do if they fit. */
+TEST(at_the_limit_of_a_slot, .ranks = {2, 4})
+{
+    site_t site = site_of(MEMORY_DEVICE, job.stream, 64 * KIB);
+    for (unsigned round = 0; round < 12; round++) {
+        size_t count = 32 * KIB / sizeof(float) + round % 3 - 1;
+        trial(&site, (call_t){ALL_REDUCE, count, FERRY_FLOAT32, FERRY_SUM, 0},
+              round % 2 ? IN_PLACE : 0);
+    }
+}
+
 TEST(odd_sizes_and_addresses, .ranks = {2, 3})
 {
     site_t site = site_of(MEMORY_DEVICE, job.stream, MIB);

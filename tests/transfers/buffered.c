@@ -1,8 +1,8 @@
 /* Sends whose posts copy their buffers aside. */
 #include "modes.h"
 
-static const char *const size_names[] = {"empty", "short", "long", NULL};
-static const size_t sizes[] = {0, 100, 300001};
+static const char *const size_names[] = {"empty", "short", "longest_for_a_slot", "long", NULL};
+static const size_t sizes[] = {0, 100, 32 * KIB, 300001};
 
 static ferry_op_t buffered_send(buffer_t buffer, int peer)
 {
@@ -18,6 +18,8 @@ TEST(the_buffer_may_change_behind_the_post, .ranks = {1, 2}, .variants = size_na
     };
     buffer_t buffer = buffer_new(MEMORY_DEVICE, sizes[job.variant]);
     ferry_op_t op = buffered_send(buffer, job.next);
+    if (job.size > 1 && buffer.bytes == 32 * KIB)
+        warm_up(0, 1);                        /* only a shorter receive offers an inbox */
     for (int round = 0; round < 3; round++) { /* the later ones find slots */
         for (int i = 0; i < SENDS; i++) {
             fill(buffer, payload(job.rank, round * SENDS + i), job.stream);

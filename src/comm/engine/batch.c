@@ -56,9 +56,9 @@ ferry_status_t fy_batch_run_joint(ferry_comm_t *comm, fy_plan_t *plans, ferry_re
     return status == FERRY_OK ? await(comm, requests, count, stream) : status;
 }
 
-bool fy_batch_may_put(const ferry_comm_t *comm, size_t bytes, int64_t tag)
+bool fy_batch_may_put(const ferry_comm_t *comm, size_t bytes)
 {
-    return bytes <= fy_slots_limit(comm, tag);
+    return bytes <= fy_slots_step_limit(comm);
 }
 
 ferry_status_t fy_batch_stream(ferry_comm_t *comm, fy_device_t *device, void **stream)

@@ -26,7 +26,7 @@ ferry_status_t fy_batch_run_joint(ferry_comm_t *comm, fy_plan_t *plans, ferry_re
                                   const fy_epilogue_t *epilogue);
 
 /* Whether a post may copy a message that long to its receiver, and so leave its buffer free. */
-bool fy_batch_may_put(const ferry_comm_t *comm, size_t bytes, int64_t tag);
+bool fy_batch_may_put(const ferry_comm_t *comm, size_t bytes);
 
 /* Loads the device's kernels, and gives the engine's own stream on it. */
 ferry_status_t fy_batch_stream(ferry_comm_t *comm, fy_device_t *device, void **stream);

@@ -39,13 +39,19 @@ static bool reaches(const fy_pair_t *pair, int kind, const char **reason)
     return false;
 }
 
-/* A program can tell whether its own sends are buffered, so those keep to the eager limit. */
-size_t fy_slots_limit(const ferry_comm_t *comm, int64_t tag)
+size_t fy_slots_step_limit(const ferry_comm_t *comm)
 {
-    size_t limit = FY_MIN(comm->core->settings.eager_limit, LONGEST_MESSAGE);
-    if (!limit || !fy_tag_is_signature(tag))
-        return limit;
-    return FY_MAX(limit, FY_MIN(LONGEST_STEP / (size_t)comm->size, FY_SLOT_LIMIT));
+    size_t eager = FY_MIN(comm->core->settings.eager_limit, LONGEST_MESSAGE);
+    return eager ? FY_MAX(eager, FY_MIN(LONGEST_STEP / (size_t)comm->size, FY_SLOT_LIMIT)) : 0;
+}
+
+/* A program can tell whether its sends are buffered, so they keep to the eager limit unasked. */
+static size_t limit_for(const ferry_comm_t *comm, const fy_plan_t *plan)
+{
+    size_t eager = FY_MIN(comm->core->settings.eager_limit, LONGEST_MESSAGE);
+    if (!eager || fy_tag_is_signature(plan->tag))
+        return fy_slots_step_limit(comm);
+    return plan->buffered ? FY_SLOT_LIMIT : eager;
 }
 
 fy_slot_use_t fy_slots_prepare_unlocked(ferry_comm_t *comm, const fy_plan_t *plan,
@@ -55,7 +61,7 @@ fy_slot_use_t fy_slots_prepare_unlocked(ferry_comm_t *comm, const fy_plan_t *pla
     const fy_buffer_t *buffer = &plan->buffer;
     fy_device_t *device = buffer->memory.device;
     fy_link_t *link = comm->members[plan->peer].link;
-    bool fits = buffer->bytes <= fy_slots_limit(comm, plan->tag);
+    bool fits = buffer->bytes <= limit_for(comm, plan);
     if (!device || !buffer->bytes || (!fits && !signals) ||
         link->routes[device->kind] != FERRY_ROUTE_IPC || link->locality.same_process ||
         settings->sync_sends || settings->ipc != FY_IPC_ON)

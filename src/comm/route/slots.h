@@ -16,7 +16,7 @@ fy_slot_use_t fy_slots_prepare_unlocked(ferry_comm_t *comm, const fy_plan_t *pla
  * route. */
 bool fy_slots_take(ferry_comm_t *comm, fy_plan_t *plan);
 
-/* The longest message with that tag that a slot may carry. It needs no lock. */
-size_t fy_slots_limit(const ferry_comm_t *comm, int64_t tag);
+/* The longest message of a collective that a slot may carry. It needs no lock. */
+size_t fy_slots_step_limit(const ferry_comm_t *comm);
 
 #endif
