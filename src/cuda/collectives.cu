@@ -30,32 +30,13 @@ __device__ bool run_joint(const fy_epilogue_t &epilogue, const fy_copy_desc_t *d
     return true;
 }
 
-/* A kernel starts with cold caches for its code and its arguments. So a warp that would be idle
- * during the wait reduces one pack of this rank's input into a spare word. */
-__device__ void rehearse(const fy_exchange_t &exchange)
-{
-    fy_reduce_desc_t desc = exchange.epilogue.reduce;
-    if (!desc.ranks)
-        return;
-    desc.to = reinterpret_cast<char *>(exchange.poll.scratch->spare);
-    desc.others = desc.own;
-    desc.stride = 0;
-    desc.count = min(desc.count, PACK_BYTES / fy_type_size(desc.type));
-    reduce(desc, nullptr, threadIdx.x % WARP, WARP);
-}
-
 /* The work of a poll with an epilogue; see copies_t. */
 struct epilogue_t {
     const fy_exchange_t &exchange;
     bool awaits_put;
     bool ran;
 
-    __device__ void start(team_t team) const
-    {
-        copy_own(exchange.epilogue, team);
-        if (threadIdx.x / WARP == 1)
-            rehearse(exchange);
-    }
+    __device__ void start(team_t team) const { copy_own(exchange.epilogue, team); }
 
     /* The put waits for nothing, and has usually run by now. */
     __device__ void admit()

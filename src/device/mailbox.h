@@ -64,8 +64,7 @@ typedef struct {
     unsigned long long left;  /* counts the blocks that have finished, beside the stamp too */
     unsigned long long order; /* of a polling launch's round */
     unsigned long long put;   /* stamped once the launch's put has read its buffers */
-    unsigned long long padding[11];
-    unsigned long long spare[2]; /* written, and never read */
+    unsigned long long padding[13];
 } fy_scratch_t;
 
 typedef struct {
