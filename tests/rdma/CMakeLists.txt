@@ -23,7 +23,11 @@ set(each_path layouts.any_layout*device_to_device claims matrix.a_few matrix.eve
     progress.a_host_far teardown.destroy teardown.abort model*/3)
 suite(cpu.rdma PROGRAM ferry-test-rdma ENV ${rdma} LABELS sanitize CASES choice ${own})
 suite(cpu.rdma_transfers PROGRAM ferry-test-rdma ENV ${rdma} FERRY_CPU_QUEUE=16
-  CASES ${each_path} faults.a_killed*streaming buffered.the_buffer*/2)
+  CASES ${each_path} buffered.the_buffer*/2)
+# A rank that dies while it writes to a queue of sysv's blocks the other senders. A NIC, like TCP,
+# has a connection for each.
+suite(cpu.rdma_kills PROGRAM ferry-test-rdma ENV ${rdma} FERRY_CPU_QUEUE=16 TEST_STAND_IN=tcp
+  CASES faults.a_killed*streaming)
 suite(cpu.rdma_poll PROGRAM ferry-test-rdma ENV ${rdma} ${poll}
   CASES puts enqueue_batch.batches_follow*/2 layouts.any_layout*device_to_device teardown.abort)
 suite(cpu.rdma_alone PROGRAM ferry-test-rdma ENV ${rdma} CASES small_failures recalls events)

@@ -198,7 +198,8 @@ suite(gpu.one_queue ENV ${one_queue} CASES ${routed} parking cuda.the_legacy cud
 suite(gpu.staged_tcp ENV ${staged} ${tcp_threads} CASES ${fallback} matrix.every_pair*device_to_device parking)
 suite(gpu.staged_one_queue ENV ${staged} ${one_queue} CASES ${fallback} parking)
 suite(gpu.calls CASES arguments basics devices cuda parking)
-suite(gpu.direct ENV FERRY_ROUTE=direct CASES ${fallback} !*/3)
+# Otherwise UCX exports a dma-buf for every 8 KiB that it copies, which only a NIC could use.
+suite(gpu.direct ENV FERRY_ROUTE=direct UCX_CUDA_COPY_DMABUF=no CASES ${fallback} !*/3)
 foreach(ipc stand-in pull-only)
   suite(gpu.ipc_${ipc} ENV FERRY_IPC=${ipc} ${one_queue} CASES ${fallback} !*/3 !*host)
 endforeach()
