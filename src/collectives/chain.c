@@ -12,9 +12,9 @@
 enum {
     SMALLEST_SLICE = 256 << 10,
     SHORT_CHAINS_SLICE = 1 << 20, /* where it is soon filled, fewer steps gain more */
-    USUAL_SLICE = 4 << 20, /* unless that makes too many pieces */
-    PIECES_PER_HOP = 4,    /* so that filling the chain takes a small part of the time */
-    MOST_PIECES = 64       /* the steps of many more would fill a stream's queue */
+    USUAL_SLICE = 4 << 20,        /* unless that makes too many pieces */
+    PIECES_PER_HOP = 4,           /* so that filling the chain takes a small part of the time */
+    MOST_PIECES = 64              /* the steps of many more would fill a stream's queue */
 };
 
 typedef struct {
@@ -72,7 +72,7 @@ static int along_rail(const chain_t *chain, int distance)
 
 static cut_t cut(const chain_t *chain, range_t whole, int hops)
 {
-    size_t least = FY_MAX(SHORT_CHAINS_SLICE / (size_t)(chain->hosts - 1), SMALLEST_SLICE);
+    size_t least = FY_MAX(SHORT_CHAINS_SLICE / (size_t)FY_MAX(chain->hosts - 1, 1), SMALLEST_SLICE);
     size_t slices = FY_MAX(length(whole) / least, 1);
     size_t rails = FY_MIN((size_t)chain->rails, slices);
     size_t pieces = FY_MAX((size_t)hops * PIECES_PER_HOP, length(whole) / rails / USUAL_SLICE);
