@@ -26,6 +26,11 @@ RELEASES = {
         },
         ["Hello", "PrefetchOnCpu", "HandoverOnCpu", "JacobiOnCpu"],
     ),
+    "0.2.0": Release(
+        "c1f12d4",
+        {"moe": ["moe/main.c"], "kv_server": ["kv_server.c"], "elastic": ["elastic.c"]},
+        ["MoeOnCpu", "ServerOnCpu", "Elastic"],
+    ),
 }
 
 # The structs that start with struct_size may have grown.
