@@ -175,6 +175,10 @@ TEST(buffers_are_untouched_once_destroy_returns, .ranks = {2}, .variants = stops
     buffer_t in = buffer_array(job.variant % 2 ? MEMORY_HOST : MEMORY_DEVICE, bytes, 2);
     buffer_t out = buffer_at(in, 1);
     create_with_deadline(job.rank == 0 ? DEADLINE_MS : 0);
+    /* An emulated NIC may still be connecting at the stop, and UCX 1.13 aborts if it closes then.
+     */
+    if (getenv("TEST_NIC"))
+        OK(ferry_connect(job.comm, &job.next, 1));
     poison(in, job.stream);
     fill(out, payload(job.rank, 0), job.stream);
     settle();
