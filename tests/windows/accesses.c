@@ -15,6 +15,8 @@ static void put_and_get(const site_t *site, buffer_t out, buffer_t in, int seque
     meet();
     fill(out, payload(job.rank, sequence), job.stream);
     OK(put_as(job.variant, site->theirs, &from, 1, 1));
+    if (in.data == out.data)
+        poison(in, job.stream);
     OK(get_as(job.variant, site->theirs, &to, 1, 2));
     OK(wait_as(job.variant, site->own, 1));
     expect(site->memory, out.bytes, payload(job.previous, sequence), job.stream);
@@ -61,7 +63,9 @@ TEST(a_long_access_is_whole, .ranks = {2}, .flags = TEST_SCALES)
 {
     size_t bytes = job.full ? 4 * GIB + 5 : job.cuda ? 40 * MIB + 5 : 3 * MIB + 5;
     site_t site = site_new(MEMORY_DEVICE, bytes);
-    put_and_get(&site, buffer_new(MEMORY_DEVICE, bytes), buffer_new(MEMORY_DEVICE, bytes), 0);
+    buffer_t out = buffer_new(MEMORY_DEVICE, bytes);
+    /* At full size, a third buffer would bring the job to 24 GiB. */
+    put_and_get(&site, out, job.full ? out : buffer_new(MEMORY_DEVICE, bytes), 0);
     meet();
 }
 
